@@ -1,0 +1,50 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(abspath $(VENV))/bin
+SOURCES := $(shell find src python -type f -not -name '*.pyc') Cargo.toml Cargo.lock build.rs pyproject.toml
+
+export PYO3_PYTHON := $(BIN)/python
+# For the peer, whose telemetry is on by default.
+export ORT_DISABLE_TELEMETRY := 1
+
+.PHONY: demo test lint bench wheel clean
+.PRECIOUS: $(VENV)/group-%
+
+demo: $(VENV)/group-demo $(VENV)/installed
+	$(BIN)/python examples/search.py
+
+test: lint
+	cargo test --locked
+	$(BIN)/pytest -q
+
+lint: $(VENV)/group-test $(VENV)/installed
+	cargo fmt --check
+	cargo clippy --locked --all-targets --features python -- -D warnings
+	$(BIN)/ruff format --check
+	$(BIN)/ruff check
+	$(BIN)/mypy
+	$(BIN)/python -m mypy.stubtest corten._corten
+
+# `make bench ONLY="calls asyncio"` runs some of the suites.
+bench: $(VENV)/group-bench $(VENV)/installed
+	cargo build --locked --release --bench bare_run
+	PYTHONPATH=tests $(BIN)/python benches/run.py $(ONLY)
+
+wheel: $(VENV)/installed
+
+clean:
+	rm -rf $(VENV) dist target
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -q 'pip>=25.1'
+
+$(VENV)/group-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q --no-compile --group $*
+	touch $@
+
+$(VENV)/installed: $(SOURCES) | $(VENV)/group-build
+	rm -rf dist
+	$(BIN)/maturin build --locked --release --interpreter $(BIN)/python --out dist
+	$(BIN)/pip install -q --force-reinstall --no-deps dist/*.whl
+	touch $@

@@ -1,0 +1,79 @@
+"""`Session.run` against `InferenceSession.run`, and against its IO binding where that is faster."""
+
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from harness import SECONDS, heading, per_call, race, row, verdict
+
+import corten
+import models
+import peer
+import real_models
+
+COLUMNS = ("corten, µs", "best peer, µs", "which", "speed-up", "target")
+
+
+def through_binding(session: Any, inputs: dict[str, Any]) -> Any:
+    binding = session.io_binding()
+    for output in session.get_outputs():
+        binding.bind_output(output.name)
+
+    def call() -> Any:
+        for name, array in inputs.items():
+            binding.bind_cpu_input(name, array)
+        session.run_with_iobinding(binding)
+        return binding.copy_outputs_to_cpu()
+
+    return call
+
+
+def compare(name: str, model: bytes | Path, inputs: dict[str, Any], target: float) -> None:
+    ours, theirs = corten.Session(model), peer.session(model)
+    peer.assert_same(list(ours.run(inputs).values()), theirs.run(None, inputs))
+    contestants = {
+        "corten": per_call(ours.run, inputs),
+        "run": per_call(theirs.run, None, inputs),
+        "run, 1 thread": per_call(peer.session(model, threads=1).run, None, inputs),
+    }
+    # A binding takes no strings and gives no maps.
+    if all(end.kind == "tensor" and end.dtype != object for end in ours.inputs + ours.outputs):
+        contestants["binding"] = per_call(through_binding(theirs, inputs))
+    figures = race(contestants)
+    mine = figures.pop("corten")
+    which = min(figures, key=lambda name: figures[name].median)
+    best = figures[which]
+    row(name, mine.show(1e6), best.show(1e6), which, *verdict(best.median / mine.median, target))
+
+
+def against_bare_run() -> None:
+    built = Path(__file__).parents[1].glob("target/release/deps/bare_run-*")
+    program = max((path for path in built if not path.suffix), key=lambda path: path.stat().st_mtime)
+    with tempfile.NamedTemporaryFile(suffix=".onnx") as file:
+        Path(file.name).write_bytes(models.small_mlp())
+        command = [program, corten.engine_info().path, file.name, "32", str(SECONDS)]
+        ours = per_call(corten.Session(file.name).run, {"x": models.rows(1, 32)})
+        figures = race({"corten": ours, "bare": lambda: float(subprocess.check_output(command))})
+    mine, bare = figures.values()
+    heading("Against the engine's bare Run", "model", "corten, µs", "bare, µs", "ratio", "target")
+    row("small MLP", mine.show(1e6), bare.show(1e6), *verdict(mine.median / bare.median, 1.2, True))
+
+
+def main() -> None:
+    heading("Small models, one row a call", "model", *COLUMNS)
+    for name, (model, inputs) in models.small_models().items():
+        compare(name, model, inputs, 3 if name == "40 inputs" else 2)
+    against_bare_run()
+
+    heading("Strings and ZipMap", "values", *COLUMNS)
+    for count in (1, 10_000):
+        words = np.array([f"naïve word {index}" for index in range(count)], object)
+        compare(f"{count:,} strings", models.identity(object), {"x": words}, 1)
+        scored = {"x": models.rows(count, 32)}
+        compare(f"{count:,} ZipMap rows", models.classifier("logistic", True), scored, 1)
+
+    heading("Real models", "model", *COLUMNS)
+    for name in real_models.NAMES:
+        compare(name, real_models.path(name), real_models.inputs(name), 1)

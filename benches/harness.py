@@ -1,0 +1,84 @@
+"""How every suite measures: contestants take turns, and a figure is the median of its rounds."""
+
+import os
+import statistics
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+ROUNDS = int(os.environ.get("ROUNDS", "9"))
+SECONDS = 0.15
+# Longer than the peer's threads spin after a run.
+SETTLE = 0.06
+
+Sample = TypeVar("Sample")
+
+
+@dataclass(frozen=True)
+class Figure:
+    median: float
+    spread: float
+    """Half the interquartile range, as a share of the median."""
+
+    @classmethod
+    def of(cls, samples: list[float]) -> "Figure":
+        low, median, high = statistics.quantiles(samples, n=4, method="inclusive")
+        return cls(median, (high - low) / 2 / median if median else 0.0)
+
+    def show(self, scale: float = 1.0) -> str:
+        value = self.median * scale
+        digits = 0 if value >= 100 else 1 if value >= 10 else 2
+        return f"{value:,.{digits}f} ±{self.spread:.0%}"
+
+
+def take_turns(
+    contestants: Mapping[str, Callable[[], Sample]], rounds: int = ROUNDS
+) -> dict[str, list[Sample]]:
+    """Call each contestant once to warm it, then once a round, in an order that rotates."""
+    names = list(contestants)
+    samples: dict[str, list[Sample]] = {name: [] for name in names}
+    for turn in range(rounds + 1):
+        for name in names[turn % len(names) :] + names[: turn % len(names)]:
+            time.sleep(SETTLE)
+            samples[name].append(contestants[name]())
+    return {name: taken[1:] for name, taken in samples.items()}
+
+
+def race(contestants: Mapping[str, Callable[[], float]], rounds: int = ROUNDS) -> dict[str, Figure]:
+    return {name: Figure.of(taken) for name, taken in take_turns(contestants, rounds).items()}
+
+
+def per_call(function: Callable[..., Any], *arguments: Any) -> Callable[[], float]:
+    """A contestant that gives the seconds per `function(*arguments)`."""
+    import timeit
+
+    names = {f"argument{index}": argument for index, argument in enumerate(arguments)}
+    timer = timeit.Timer(
+        f"function({', '.join(names)})",
+        setup="import gc; gc.enable()",
+        globals={"function": function, **names},
+    )
+
+    def measure() -> float:
+        count = max(3, int(SECONDS / max(timer.timeit(3) / 3, 2e-6)))
+        return timer.timeit(count) / count
+
+    return measure
+
+
+def verdict(ratio: float, target: float, at_most: bool = False) -> Iterator[str]:
+    """The cells for a ratio and its target."""
+    met = ratio <= target if at_most else ratio >= target
+    yield f"{ratio:.2f}"
+    yield f"{'≤' if at_most else '≥'} {target:g}{'' if met else ' MISSED'}"
+
+
+def heading(title: str, *columns: str) -> None:
+    print(f"\n### {title}\n")
+    row(*columns)
+    row(*["---"] * len(columns))
+
+
+def row(*cells: str) -> None:
+    print("|", " | ".join(cells), "|", flush=True)

@@ -1,0 +1,42 @@
+"""From a bare interpreter to a first result: the import, a small session and one run."""
+
+import functools
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from harness import ROUNDS, Figure, heading, row, take_turns, verdict
+
+import models
+
+PROGRAM = """
+import re, time
+start = time.perf_counter()
+import numpy
+{body}
+took = time.perf_counter() - start
+print(took, re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+"""
+ROW = "{'x': numpy.ones((1, 32), 'float32')}"
+BODIES = {
+    "corten": f"import corten; corten.Session('model.onnx').run({ROW})",
+    "peer": f"import onnxruntime; onnxruntime.InferenceSession('model.onnx').run(None, {ROW})",
+}
+
+
+def start(body: str, folder: str) -> list[float]:
+    command = [sys.executable, "-c", PROGRAM.format(body=body)]
+    return [float(word) for word in subprocess.check_output(command, cwd=folder).split()]
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "model.onnx").write_bytes(models.small_mlp())
+        contestants = {name: functools.partial(start, body, folder) for name, body in BODIES.items()}
+        samples = take_turns(contestants, 3 * ROUNDS)
+    heading("Import and a first small session", "", "corten", "onnxruntime", "ratio", "target")
+    for index, (label, scale) in enumerate([("time, ms", 1e3), ("peak memory, MB", 1 / 1024)]):
+        ours, theirs = (Figure.of([one[index] for one in taken]) for taken in samples.values())
+        ratio = ours.median / theirs.median
+        row(label, ours.show(scale), theirs.show(scale), *verdict(ratio, 1, at_most=True))

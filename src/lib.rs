@@ -1,0 +1,24 @@
+//! ONNX Runtime for long-lived workers.
+//!
+//! This crate is corten's core and holds no Python; the `python` feature adds the PyO3 classes. A model goes from a
+//! [`Source`] to a [`Session`], and each run is a [`Call`]: feed it, run it, read its outputs.
+
+mod capi;
+pub mod engine;
+mod error;
+pub mod model;
+pub mod pool;
+pub mod process;
+#[cfg(feature = "python")]
+mod python;
+pub mod run;
+pub mod session;
+pub mod value;
+mod words;
+
+pub use error::{Error, ErrorKind, Result};
+pub use model::Source;
+pub use ort;
+pub use run::{Call, RunOptions};
+pub use session::{Options, Session};
+pub use value::{Element, Value};

@@ -1,0 +1,32 @@
+//! The one model reader: a model's structure, without its weights.
+
+use bytes::Buf;
+use prost::Message;
+
+use super::{proto, sniff};
+use crate::{Result, error::fail};
+
+/// Protobuf's own limit. Larger models keep their weights in external files.
+const LARGEST_MODEL: usize = i32::MAX as usize;
+
+/// Reads an ONNX model, or gives `None` for one in the engine's `.ort` format. `name` is for errors.
+pub fn read(mut content: impl Buf, name: &str) -> Result<Option<proto::Model>> {
+    let head = content.chunk()[..content.chunk().len().min(sniff::HEAD)].to_vec();
+    if sniff::is_ort_format(&head) {
+        return Ok(None);
+    }
+    let problem = match content.remaining() {
+        0..=LARGEST_MODEL => match proto::Model::decode(&mut content) {
+            Ok(model) if model.graph.is_some() => return Ok(Some(model)),
+            Ok(_) => "it holds no graph".into(),
+            Err(error) => error.to_string(),
+        },
+        _ => "it is over 2 GB, the limit of the format".into(),
+    };
+    match sniff::other_format(&head) {
+        Some(description) => fail!(Model, "{name} is {description}"),
+        None if problem.contains("recursion limit") => fail!(Model, "{name} is nested over 100 levels deep"),
+        None if !sniff::starts_like_onnx(&head) => fail!(Model, "{name} is not an ONNX model"),
+        None => fail!(Model, "{name} is an ONNX model that is cut short or damaged: {problem}"),
+    }
+}

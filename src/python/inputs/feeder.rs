@@ -1,0 +1,207 @@
+//! Turns one Python object into one engine value, borrowing its memory where that is allowed.
+
+use std::ops::Range;
+
+use numpy::prelude::*;
+use pyo3::{
+    prelude::*,
+    types::{PyList, PyMapping},
+};
+
+use super::{
+    cast, is_literal, nested, numbers,
+    refusal::{Fed, Refusal},
+    strings,
+};
+use crate::{
+    Call, Element, Value,
+    python::{
+        arrays::{self, Array},
+        errors::a_type,
+        imported,
+    },
+    run::SMALL_TENSOR,
+    session::{Port, empty_sequence},
+    value::{ValueType, packing},
+    words::bracketed,
+};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Copying {
+    IfNeeded,
+    Always,
+    Never,
+}
+
+pub struct Feeder {
+    copying: Copying,
+    /// The arrays whose memory the engine was given. They must outlive the run.
+    pub lent: Vec<Py<PyAny>>,
+    /// The memory that the run will write.
+    pub written: Vec<Range<usize>>,
+    /// The size of the tensors made for the input in hand.
+    bytes: usize,
+}
+
+impl Feeder {
+    #[inline]
+    pub fn new(copying: Copying) -> Self {
+        Self { copying, lent: Vec::new(), written: Vec::new(), bytes: 0 }
+    }
+
+    #[inline]
+    pub fn feed(&mut self, call: &mut Call, index: usize, port: &Port, object: &Bound<'_, PyAny>) -> PyResult<()> {
+        self.try_feed(call, index, port, object).map_err(|refusal| refusal.raise(object.py(), port))
+    }
+
+    #[inline]
+    fn try_feed(&mut self, call: &mut Call, index: usize, port: &Port, object: &Bound<'_, PyAny>) -> Fed<()> {
+        let value_type = port.value_type.present();
+        let value = match value_type.element() {
+            _ if object.is_none() && !port.required => return Ok(()),
+            Some(element) if element.is_plain() => {
+                let converted;
+                let array = match arrays::as_plain(object) {
+                    Some(array) if arrays::is_packed(array) && arrays::holds(array, element)? => array,
+                    _ => {
+                        converted = self.packed_array(object, element, value_type)?;
+                        &converted
+                    }
+                };
+                // SAFETY: the array is packed, and no Python code runs while it is read.
+                let bytes = unsafe { arrays::elements::<u8>(array) };
+                if bytes.len() <= SMALL_TENSOR && self.copying != Copying::Never {
+                    return Ok(call.feed_copy(index, element, array.shape(), bytes)?);
+                }
+                self.tensor(array, element)?
+            }
+            Some(_) => self.value(object, value_type)?,
+            None => {
+                self.bytes = 0;
+                self.value(object, value_type).inspect(|_| call.count_bytes(self.bytes))?
+            }
+        };
+        Ok(call.feed(index, value)?)
+    }
+
+    fn value(&mut self, object: &Bound<'_, PyAny>, value_type: &ValueType) -> Fed<Value> {
+        match value_type {
+            ValueType::Tensor { element: Element::String, .. } => {
+                self.may_copy("text")?;
+                strings::tensor(object).inspect(|value| self.bytes += value.string_bytes().unwrap_or(0))
+            }
+            ValueType::Tensor { element, .. } => {
+                self.tensor(&self.packed_array(object, *element, value_type)?, *element)
+            }
+            ValueType::Sequence(item_type) => self.sequence(object, item_type),
+            ValueType::Map { key, value } => self.map(object, *key, value),
+            ValueType::Optional(inner) => self.value(object, inner),
+            ValueType::Unsupported => Err(Refusal::Got("a value; corten cannot feed sparse or opaque types".into())),
+        }
+    }
+
+    fn may_copy(&self, what: impl std::fmt::Display) -> Fed<()> {
+        match self.copying {
+            Copying::Never => Err(Refusal::Got(format!("{what}, which cannot be used without a copy (copy=False)"))),
+            _ => Ok(()),
+        }
+    }
+
+    /// `object` as a packed array of `element`: itself if it is one.
+    fn packed_array<'py>(&self, object: &Bound<'py, PyAny>, element: Element, wanted: &ValueType) -> Fed<Array<'py>> {
+        let py = object.py();
+        let literal = is_literal(object);
+        if literal {
+            self.may_copy(a_type(object))?;
+        }
+        let flat = if literal { nested::flatten(object)? } else { None };
+        let array = match flat {
+            Some(flat) if !wanted.allows_shape(&flat.shape) => {
+                return Err(Refusal::Got(format!("{} of shape {}", a_type(object), bracketed(flat.shape))));
+            }
+            Some(flat) => numbers::widest_array(py, &flat, element)?,
+            None => {
+                let array = as_array(object)?;
+                if !wanted.allows_shape(array.shape()) {
+                    return Err(Refusal::Got(arrays::describe(&array)));
+                } else if arrays::is_packed(&array) && arrays::holds(&array, element)? {
+                    return Ok(array);
+                } else if self.copying == Copying::Never {
+                    let layout = if arrays::is_packed(&array) { "" } else { "strided or unaligned " };
+                    self.may_copy(format_args!("{layout}{}", arrays::describe(&array)))?;
+                }
+                match array.dtype().kind() {
+                    b'O' => numbers::widest_array(py, &nested::of_objects(&array)?, element)?,
+                    _ => array,
+                }
+            }
+        };
+        cast::checked(&array, element)
+    }
+
+    /// A value with the contents of a packed array of `element`.
+    fn tensor(&mut self, array: &Array<'_>, element: Element) -> Fed<Value> {
+        // SAFETY: the array is packed, and no Python code runs while it is read.
+        let bytes = unsafe { arrays::elements::<u8>(array) };
+        self.bytes += bytes.len();
+        if !element.is_plain() {
+            self.may_copy(element)?;
+            let mut value = Value::allocate(element, array.shape())?;
+            packing::pack(element.bits(), bytes, value.bytes_mut()?);
+            return Ok(value);
+        }
+        let span = bytes.as_ptr_range();
+        if self.written.iter().any(|written| written.start < span.end.addr() && span.start.addr() < written.end) {
+            self.may_copy("an array that shares memory with `out`")?;
+        } else if self.copying != Copying::Always && !bytes.is_empty() {
+            self.lent.push(array.clone().into_any().unbind());
+            // SAFETY: the array is packed and of this type, and `lent` keeps it alive until the run is over.
+            return Ok(unsafe { Value::borrow(element, array.shape(), arrays::memory(array).cast()) }?);
+        }
+        Ok(Value::from_bytes(element, array.shape(), bytes)?)
+    }
+
+    fn sequence(&mut self, object: &Bound<'_, PyAny>, item_type: &ValueType) -> Fed<Value> {
+        if !nested::is_nesting(object) {
+            return Err(Refusal::Got(format!("{}; pass a list", a_type(object))));
+        }
+        // The items of a sequence often differ in size from the one shape that is declared for them all.
+        let any_shape = item_type.element().map(|element| ValueType::Tensor { element, shape: None });
+        let item = |(index, item): (usize, PyResult<Bound<'_, PyAny>>)| {
+            let value = self.value(&item?, any_shape.as_ref().unwrap_or(item_type));
+            value.map_err(|refusal| refusal.within(format_args!("item {index}")))
+        };
+        let items = object.try_iter()?.enumerate().map(item).collect::<Fed<Vec<_>>>()?;
+        match item_type.element() {
+            Some(element) if items.is_empty() => Ok(empty_sequence(element)?),
+            _ => Ok(Value::sequence(&items)?),
+        }
+    }
+
+    fn map(&mut self, object: &Bound<'_, PyAny>, key: Element, value_type: &ValueType) -> Fed<Value> {
+        let (Ok(mapping), Some(element)) = (object.cast::<PyMapping>(), value_type.element()) else {
+            return Err(Refusal::Got(a_type(object)));
+        };
+        let mut column = |list: Bound<'_, PyList>, element, part: &str| {
+            let column_type = ValueType::Tensor { element, shape: None };
+            let column = self.value(&list, &column_type).map_err(|refusal| refusal.within(part))?;
+            if column.tensor()?.shape.len() == 1 { Ok(column) } else { Err(Refusal::Got(format!("lists as {part}"))) }
+        };
+        let keys = column(mapping.keys()?, key, "the keys")?;
+        Ok(Value::map(&keys, &column(mapping.values()?, element, "the values")?)?)
+    }
+}
+
+/// `object` as a plain numpy array, sharing its memory if it can.
+pub fn as_array<'py>(object: &Bound<'py, PyAny>) -> Fed<Array<'py>> {
+    if let Some(array) = arrays::as_plain(object) {
+        return Ok(array.clone());
+    }
+    let py = object.py();
+    let convert = if arrays::is_numpy_scalar(object) {
+        imported!(py, "numpy", "asarray")?
+    } else {
+        imported!(py, "corten._arrays", "to_array")?
+    };
+    arrays::as_plain(&convert.call1((object,))?).cloned().ok_or_else(|| Refusal::Got(a_type(object)))
+}

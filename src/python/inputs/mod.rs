@@ -1,0 +1,116 @@
+//! The one input conversion: from what the caller passed to the values of a [`Call`].
+
+mod cast;
+mod feeder;
+mod nested;
+mod numbers;
+mod refusal;
+mod strings;
+
+pub use feeder::{Copying, Feeder};
+use pyo3::{
+    prelude::*,
+    types::{PyBool, PyBytes, PyComplex, PyDict, PyFloat, PyInt, PyList, PyMapping, PyString, PyTuple},
+};
+
+use super::{arrays, errors::a_type};
+use crate::{Call, error::fail, session::Signature, words::quoted};
+
+/// Feeds `call` from a mapping, from a list or tuple in the model's order, or from one array.
+/// `keys` are the names of the signature's feeds.
+#[inline]
+pub fn feed<'py>(
+    call: &mut Call,
+    signature: &Signature,
+    keys: &[Py<PyString>],
+    inputs: &Bound<'py, PyAny>,
+    feeder: &mut Feeder,
+) -> PyResult<()> {
+    if let Ok(named) = inputs.cast_exact::<PyDict>() {
+        feed_named(call, signature, keys, named, feeder)
+    } else if arrays::as_plain(inputs).is_some() {
+        feed_positional(call, signature, std::slice::from_ref(inputs), feeder)
+    } else if let Ok(list) = inputs.cast::<PyList>() {
+        feed_positional(call, signature, &list.iter().collect::<Vec<_>>(), feeder)
+    } else if let Ok(tuple) = inputs.cast::<PyTuple>() {
+        feed_positional(call, signature, &tuple.iter().collect::<Vec<_>>(), feeder)
+    } else if let Ok(mapping) = inputs.cast::<PyMapping>() {
+        let named = PyDict::new(inputs.py());
+        named.update(mapping)?;
+        feed_named(call, signature, keys, &named, feeder)
+    } else {
+        feed_positional(call, signature, std::slice::from_ref(inputs), feeder)
+    }
+}
+
+#[inline]
+fn feed_named(
+    call: &mut Call,
+    signature: &Signature,
+    keys: &[Py<PyString>],
+    named: &Bound<'_, PyDict>,
+    feeder: &mut Feeder,
+) -> PyResult<()> {
+    let mut unmatched = named.len();
+    for (index, (key, port)) in keys.iter().zip(signature.feeds()).enumerate() {
+        if unmatched == 0 {
+            break;
+        } else if let Some(value) = named.get_item(key)? {
+            unmatched -= 1;
+            feeder.feed(call, index, port, &value)?;
+        }
+    }
+    if unmatched > 0 {
+        for key in named.keys() {
+            let Ok(name) = key.cast::<PyString>() else {
+                fail!(Input, "input names must be str, got {}", a_type(&key))
+            };
+            signature.input_index(&name.to_string_lossy())?;
+        }
+    }
+    Ok(())
+}
+
+fn feed_positional(
+    call: &mut Call,
+    signature: &Signature,
+    values: &[Bound<'_, PyAny>],
+    feeder: &mut Feeder,
+) -> PyResult<()> {
+    let ports = signature.inputs();
+    let takes_a_tensor = |index: usize| ports.get(index).is_none_or(|port| port.value_type.element().is_some());
+    if let Some((_, value)) =
+        values.iter().enumerate().find(|(index, value)| takes_a_tensor(*index) && is_literal(value))
+        && let Some(first) = ports.first()
+    {
+        let (got, name) = (a_type(value), &first.name);
+        fail!(
+            Input,
+            "inputs without names must be arrays, got {got}; for Python values use a mapping: {{{name:?}: ...}}"
+        );
+    }
+    if values.len() != ports.len() {
+        let (count, names) = (ports.len(), quoted(ports.iter().map(|port| &*port.name)));
+        fail!(
+            Input,
+            "the model takes {count} input{} ({names}), got {}",
+            if count == 1 { "" } else { "s" },
+            values.len()
+        );
+    }
+    ports.iter().zip(values).enumerate().try_for_each(|(index, (port, value))| feeder.feed(call, index, port, value))
+}
+
+/// Whether `object` is Python's own number, text or list, and not an array of any kind.
+fn is_literal(object: &Bound<'_, PyAny>) -> bool {
+    let is_scalar = || {
+        object.is_instance_of::<PyInt>()
+            || object.is_instance_of::<PyFloat>()
+            || object.is_instance_of::<PyBool>()
+            || object.is_instance_of::<PyComplex>()
+            || object.is_instance_of::<PyString>()
+            || object.is_instance_of::<PyBytes>()
+    };
+    arrays::as_plain(object).is_none()
+        && (nested::is_nesting(object) || is_scalar() && !arrays::is_numpy_scalar(object))
+}

@@ -1,0 +1,83 @@
+//! String tensors, from each of the ways that Python and numpy keep text.
+
+use numpy::{PyArrayDescr, prelude::*};
+use pyo3::{
+    prelude::*,
+    types::{PyBytes, PyString},
+};
+
+use super::{
+    feeder::as_array,
+    is_literal,
+    nested::{self, Flat},
+    refusal::{Fed, Refusal},
+};
+use crate::{
+    Element, Value,
+    python::{
+        arrays::{self, Array},
+        errors::a_type,
+        imported,
+    },
+};
+
+const NOT_UTF8: &str = "bytes that are not UTF-8";
+const NOT_UNICODE: &str = "text with a lone surrogate";
+
+pub fn tensor(object: &Bound<'_, PyAny>) -> Fed<Value> {
+    let array = match is_literal(object).then(|| nested::flatten(object)).transpose()? {
+        Some(Some(flat)) => return of_objects(&flat),
+        // As objects, or numpy would spell out any numbers among the text.
+        Some(None) => as_array(&imported!(object.py(), "numpy", "array")?.call1((object, "O"))?)?,
+        None => as_array(object)?,
+    };
+    match array.dtype().kind() {
+        b'O' | b'T' => of_objects(&nested::of_objects(&array)?),
+        b'S' => of_fixed_width::<u8>(&array, |bytes, text| {
+            str::from_utf8(bytes).map(|valid| text.push_str(valid)).map_err(|_| NOT_UTF8)
+        }),
+        b'U' => of_fixed_width::<u32>(&array, |points, text| {
+            points.iter().try_for_each(|&point| char::from_u32(point).map(|c| text.push(c)).ok_or(NOT_UNICODE))
+        }),
+        _ => Err(Refusal::Got(arrays::describe(&array))),
+    }
+}
+
+fn of_objects(flat: &Flat<'_>) -> Fed<Value> {
+    let mut value = Value::allocate(Element::String, &flat.shape)?;
+    for (index, leaf) in flat.leaves.iter().enumerate() {
+        let text = if let Ok(text) = leaf.cast::<PyString>() {
+            text.to_str().map_err(|_| NOT_UNICODE.to_string())
+        } else if let Ok(bytes) = leaf.cast::<PyBytes>() {
+            str::from_utf8(bytes.as_bytes()).map_err(|_| NOT_UTF8.to_string())
+        } else {
+            Err(a_type(leaf))
+        };
+        value.set_string(index, text.map_err(|got| Refusal::element(got, &flat.shape, index))?)?;
+    }
+    Ok(value)
+}
+
+/// Reads an array whose items are runs of `Unit`, padded with zeros.
+fn of_fixed_width<Unit: crate::value::Primitive + Default + PartialEq>(
+    array: &Array<'_>,
+    decode: impl Fn(&[Unit], &mut String) -> Result<(), &'static str>,
+) -> Fed<Value> {
+    let native = match array.dtype() {
+        dtype if dtype.is_native_byteorder() == Some(false) => {
+            PyArrayDescr::new(array.py(), dtype.call_method0("newbyteorder")?)?
+        }
+        dtype => dtype,
+    };
+    let array = arrays::pack_as(array, &native)?;
+    let width = (array.dtype().itemsize() / size_of::<Unit>()).max(1);
+    let (mut value, mut text) = (Value::allocate(Element::String, array.shape())?, String::new());
+    // SAFETY: the array is packed runs of `Unit`, and no Python code runs while they are read.
+    for (index, item) in unsafe { arrays::elements::<Unit>(&array) }.chunks(width).enumerate() {
+        let len = item.iter().rposition(|unit| *unit != Unit::default()).map_or(0, |last| last + 1);
+        text.clear();
+        decode(&item[..len], &mut text).map_err(|got| Refusal::element(got, array.shape(), index))?;
+        value.set_string(index, &text)?;
+    }
+    Ok(value)
+}

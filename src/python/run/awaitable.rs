@@ -1,0 +1,174 @@
+//! `run_async`: a coroutine object that runs an instant call on the spot, and hands any other to the pool.
+
+use std::{
+    mem,
+    sync::{Arc, Mutex},
+};
+
+use pyo3::{
+    exceptions::{PyRuntimeError, PyStopIteration},
+    intern,
+    prelude::*,
+    types::{PyDict, PyType},
+};
+
+use super::{Limits, Mailbox, mailbox::Ticket, request::Loans};
+use crate::{
+    Call,
+    pool::{self, Memory},
+    process::lock,
+    python::{interpreter::enter, session::PySession},
+    run::{Pace, Reason},
+};
+
+enum State {
+    Ready(Call, Loans, Limits),
+    /// Over at the first step, which still yields so that other tasks get their turn.
+    Over(PyResult<Py<PyDict>>),
+    Running(Arc<Ticket>),
+    /// Cancelled, with this exception, while the engine still has the caller's memory.
+    Leaving(Arc<Ticket>, PyErr),
+    Spent,
+}
+
+#[pyclass(module = "corten", name = "Run")]
+pub struct Awaitable {
+    session: Py<PySession>,
+    state: State,
+}
+
+impl Awaitable {
+    pub fn new(session: Py<PySession>, call: Call, loans: Loans, limits: Limits) -> Self {
+        Self { session, state: State::Ready(call, loans, limits) }
+    }
+
+    /// Gives what to yield, or raises the outcome.
+    fn step<'py>(&mut self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        let outcome = match mem::replace(&mut self.state, State::Spent) {
+            State::Ready(call, loans, limits) => {
+                return self.start(py, call, loans, &limits).or_else(|error| Ok(self.yield_once(py, Err(error))));
+            }
+            State::Running(ticket) => {
+                let outcome = lock(&ticket.outcome).take();
+                match outcome {
+                    Some(Ok(mut call)) => self.session.get().finish(py, Ok(&mut call), &ticket.loans),
+                    Some(Err(error)) => self.session.get().finish(py, Err(error), &ticket.loans),
+                    None => return self.wait(py, &ticket.clone(), State::Running(ticket)),
+                }
+                .map(Bound::unbind)
+            }
+            State::Leaving(ticket, error) => return self.leave(py, ticket, error),
+            State::Over(outcome) => outcome,
+            State::Spent => Err(PyRuntimeError::new_err("cannot reuse already awaited coroutine")),
+        };
+        Err(PyStopIteration::new_err((outcome?,)))
+    }
+
+    fn start<'py>(
+        &mut self,
+        py: Python<'py>,
+        mut call: Call,
+        loans: Loans,
+        limits: &Limits,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        if call.pace() != Pace::Instant {
+            // Other runs may have been measured since the call.
+            call.seal()?;
+        }
+        if call.pace() == Pace::Instant {
+            let ran = limits.run_now(&mut call).map(|()| &mut call);
+            let outcome = self.session.get().finish(py, ran, &loans).map(Bound::unbind);
+            return Ok(self.yield_once(py, outcome));
+        }
+        let (mailbox, future) = Mailbox::with_future(py)?;
+        let control = limits.control(limits.deadline())?;
+        let memory = if loans.is_empty() { Memory::Own } else { Memory::Callers };
+        let ticket = Arc::new(Ticket { stop: control.stop().clone(), outcome: Mutex::default(), loans });
+        let (inbox, posted) = (mailbox.get().inbox.clone(), ticket.clone());
+        pool::submit(call, control, memory, move |outcome| inbox.post(posted, outcome))?;
+        self.state = State::Running(ticket.clone());
+        block_on(mailbox.get(), &ticket, future)
+    }
+
+    fn yield_once<'py>(&mut self, py: Python<'py>, outcome: PyResult<Py<PyDict>>) -> Bound<'py, PyAny> {
+        self.state = State::Over(outcome);
+        py.None().into_bound(py)
+    }
+
+    fn wait<'py>(&mut self, py: Python<'py>, ticket: &Arc<Ticket>, state: State) -> PyResult<Bound<'py, PyAny>> {
+        self.state = state;
+        let (mailbox, future) = Mailbox::with_future(py)?;
+        block_on(mailbox.get(), ticket, future)
+    }
+
+    /// Stops the run, and raises `error` once the caller's memory is free.
+    fn leave<'py>(&mut self, py: Python<'py>, ticket: Arc<Ticket>, error: PyErr) -> PyResult<Bound<'py, PyAny>> {
+        ticket.stop.trigger(Reason::Terminated);
+        if ticket.loans.is_empty() || lock(&ticket.outcome).is_some() {
+            return Err(error);
+        }
+        self.wait(py, &ticket.clone(), State::Leaving(ticket, error))
+    }
+}
+
+/// Yields `future` to the task as `await future` would.
+fn block_on<'py>(mailbox: &Mailbox, ticket: &Arc<Ticket>, future: Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+    mailbox.wake_when_posted(ticket, &future);
+    future.setattr(intern!(future.py(), "_asyncio_future_blocking"), true)?;
+    Ok(future)
+}
+
+#[pymethods]
+impl Awaitable {
+    fn __await__(this: Py<Self>) -> Py<Self> {
+        this
+    }
+
+    fn __iter__(this: Py<Self>) -> Py<Self> {
+        this
+    }
+
+    fn __next__<'py>(&mut self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        enter(py, || self.step(py))
+    }
+
+    fn send<'py>(&mut self, value: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+        self.__next__(value.py())
+    }
+
+    #[pyo3(signature = (thrown, value = None, _traceback = None, /))]
+    fn throw<'py>(
+        &mut self,
+        thrown: Bound<'py, PyAny>,
+        value: Option<Bound<'py, PyAny>>,
+        _traceback: Option<Bound<'py, PyAny>>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let py = thrown.py();
+        let error = match (thrown.cast::<PyType>(), value) {
+            (Ok(class), Some(value)) => PyErr::from_type(class.clone(), value.unbind()),
+            _ => PyErr::from_value(thrown),
+        };
+        enter(py, || match mem::replace(&mut self.state, State::Spent) {
+            State::Running(ticket) | State::Leaving(ticket, _) => self.leave(py, ticket, error),
+            _ => Err(error),
+        })
+    }
+
+    fn close(&mut self) {
+        if let State::Running(ticket) = mem::replace(&mut self.state, State::Spent) {
+            ticket.stop.trigger(Reason::Terminated);
+        }
+    }
+
+    /// What asyncio calls the coroutine in a task's repr.
+    #[getter(__name__)]
+    fn name(&self) -> &'static str {
+        "run_async"
+    }
+}
+
+impl Drop for Awaitable {
+    fn drop(&mut self) {
+        self.close();
+    }
+}

@@ -1,0 +1,19 @@
+//! One run of a model: its inputs and outputs, how long it is likely to take, and the ways to stop it.
+
+mod call;
+mod control;
+mod deadline;
+mod frame;
+mod options;
+mod pace;
+mod stop;
+
+pub use call::Call;
+pub use control::Control;
+pub(crate) use frame::Frames;
+pub use frame::SMALL_TENSOR;
+pub use options::{RunOptions, RunSettings};
+pub use pace::Pace;
+pub(crate) use pace::Paces;
+pub(crate) use stop::StopGroup;
+pub use stop::{Reason, Stop};

@@ -1,0 +1,153 @@
+//! A loaded model, safe to share among threads and to inherit through a fork.
+
+mod empty_sequence;
+mod load;
+mod loaded;
+mod options;
+mod signature;
+mod trim;
+
+use std::sync::{Arc, Mutex};
+
+use arc_swap::ArcSwapOption;
+pub use empty_sequence::empty_sequence;
+pub(crate) use loaded::Loaded;
+pub use options::{OptimizationLevel, Options};
+pub use signature::{Metadata, Port, Signature};
+pub(crate) use trim::Work;
+
+use crate::{
+    Call, ErrorKind, Result, Source, Value,
+    error::{Blame, fail},
+    model::Model,
+    process::{PerProcess, lock},
+    run::Control,
+    words::choice,
+};
+
+choice!(
+    /// Whether providers should favour speed or low power. The CPU provider ignores it.
+    WorkloadType, "workload type", { Default = "default", Efficient = "efficient" }
+);
+
+pub struct Session {
+    /// Empty once closed.
+    loaded: ArcSwapOption<Loaded>,
+    reviving: PerProcess<Mutex<()>>,
+    options: Options,
+    threads: (usize, usize),
+    signature: Arc<Signature>,
+    metadata: Metadata,
+    providers: Vec<String>,
+}
+
+impl Session {
+    pub fn new(source: Source, options: Options) -> Result<Self> {
+        Self::of(Model::open(source)?, options)
+    }
+
+    pub fn of(model: Model, options: Options) -> Result<Self> {
+        let resolved = options.resolved();
+        let loaded = load::load(Arc::new(model), &resolved)?;
+        Ok(Self {
+            metadata: loaded.engine.metadata().blame(ErrorKind::Model, "cannot read the metadata")?,
+            signature: loaded.signature.clone(),
+            providers: loaded.providers.clone(),
+            loaded: ArcSwapOption::from_pointee(loaded),
+            reviving: PerProcess::new(),
+            threads: (resolved.intra_threads, resolved.inter_threads),
+            options,
+        })
+    }
+
+    pub fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    pub fn metadata(&self) -> &Metadata {
+        &self.metadata
+    }
+
+    pub fn options(&self) -> &Options {
+        &self.options
+    }
+
+    /// The options, with the thread counts that were chosen at the load.
+    pub fn options_in_use(&self) -> Options {
+        Options { intra_threads: self.threads.0, inter_threads: self.threads.1, ..self.options.clone() }
+    }
+
+    /// The providers in use, in order of preference.
+    pub fn providers(&self) -> &[String] {
+        &self.providers
+    }
+
+    pub fn model(&self) -> Result<Arc<Model>> {
+        Ok(self.open()?.model.clone())
+    }
+
+    /// Runs the model on named inputs, and gives all its outputs in order.
+    pub fn run<'a>(&self, inputs: impl IntoIterator<Item = (&'a str, Value)>) -> Result<Vec<Value>> {
+        let mut call = self.call()?;
+        for (name, value) in inputs {
+            call.feed(self.signature.input_index(name)?, value)?;
+        }
+        call.seal()?;
+        call.run(Some(&Control::new(None, None)?))?;
+        (0..call.selection().len()).map(|position| call.take_output(position)).collect()
+    }
+
+    /// Begins a run. In a forked child, the first call may have to load the model again.
+    pub fn call(&self) -> Result<Call> {
+        self.call_if_ready()?.map_or_else(|| self.revive().map(Call::new), Ok)
+    }
+
+    /// Begins a run, unless that would mean a load.
+    #[inline]
+    pub fn call_if_ready(&self) -> Result<Option<Call>> {
+        let loaded = self.open()?;
+        Ok(loaded.is_ours().then(|| Call::new(loaded)))
+    }
+
+    pub fn set_workload_type(&self, workload: WorkloadType) -> Result<()> {
+        let value = if workload == WorkloadType::Efficient { "Efficient" } else { "Default" };
+        let loaded = self.revive()?;
+        let _turn = loaded.take_turn();
+        let outcome = loaded.engine.set_dynamic_option(c"ep.dynamic.workload_type", value);
+        outcome.blame(ErrorKind::Provider, "cannot set the workload type")
+    }
+
+    /// Frees the model once the runs that have started are over. Runs that still wait fail.
+    pub fn close(&self) {
+        if let Some(loaded) = self.loaded.swap(None) {
+            loaded.close();
+        }
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.loaded.load().is_none()
+    }
+
+    #[inline]
+    fn open(&self) -> Result<Arc<Loaded>> {
+        match self.loaded.load_full() {
+            Some(loaded) => Ok(loaded),
+            None => fail!(Closed, "the session is closed"),
+        }
+    }
+
+    /// Gives the engine's session for this process: the inherited one where that is safe, or else a new one.
+    #[cold]
+    fn revive(&self) -> Result<Arc<Loaded>> {
+        let _one_at_a_time = lock(self.reviving.get());
+        let inherited = self.open()?;
+        if inherited.is_ours() || inherited.adopt() {
+            return Ok(inherited);
+        }
+        let reloaded = load::load(inherited.model.clone(), &self.options.for_a_copy().resolved());
+        let mut reloaded = reloaded.map_err(|error| error.about("cannot load the session again after a fork"))?;
+        reloaded.signature = self.signature.clone();
+        self.loaded.compare_and_swap(&inherited, Some(Arc::new(reloaded)));
+        self.open()
+    }
+}

@@ -1,0 +1,39 @@
+"""Microsoft's `onnxruntime`, which gives the right answers and the speed to beat."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+import onnxruntime
+
+
+def session(model, threads=0, **entries):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    for key, value in entries.items():
+        options.add_session_config_entry(key, value)
+    source = str(model) if isinstance(model, Path) else model
+    return onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+
+
+def outputs(model, inputs):
+    theirs = session(model)
+    names = [output.name for output in theirs.get_outputs()]
+    return dict(zip(names, theirs.run(None, inputs), strict=True))
+
+
+def assert_same(ours, theirs):
+    """Equal in type, order, dtype, shape and every bit."""
+    assert type(ours) is type(theirs)
+    if isinstance(ours, dict):
+        assert_same(list(ours.items()), list(theirs.items()))
+    elif isinstance(ours, list | tuple):
+        for pair in zip(ours, theirs, strict=True):
+            assert_same(*pair)
+    elif isinstance(ours, np.ndarray):
+        np.testing.assert_array_equal(ours, theirs, strict=True)
+    else:
+        assert ours == theirs
