@@ -40,7 +40,7 @@ $(BIN)/pip:
 	$(BIN)/pip install -q 'pip>=25.1'
 
 $(VENV)/group-%: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install -q --no-compile --group $*
+	$(BIN)/pip install -q --group $*
 	touch $@
 
 $(VENV)/installed: $(SOURCES) | $(VENV)/group-build

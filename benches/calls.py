@@ -50,7 +50,9 @@ def compare(name: str, model: bytes | Path, inputs: dict[str, Any], target: floa
 
 def against_bare_run() -> None:
     built = Path(__file__).parents[1].glob("target/release/deps/bare_run-*")
-    program = max((path for path in built if not path.suffix), key=lambda path: path.stat().st_mtime)
+    program = max(
+        (path for path in built if not path.suffix), key=lambda path: path.stat().st_mtime
+    )
     with tempfile.NamedTemporaryFile(suffix=".onnx") as file:
         Path(file.name).write_bytes(models.small_mlp())
         command = [program, corten.engine_info().path, file.name, "32", str(SECONDS)]
@@ -77,3 +79,7 @@ def main() -> None:
     heading("Real models", "model", *COLUMNS)
     for name in real_models.NAMES:
         compare(name, real_models.path(name), real_models.inputs(name), 1)
+
+
+if __name__ == "__main__":
+    main()

@@ -3,12 +3,14 @@
 import os
 import statistics
 import time
+import timeit
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 ROUNDS = int(os.environ.get("ROUNDS", "9"))
 SECONDS = 0.15
+WARM_UP = 0.4
 # Longer than the peer's threads spin after a run.
 SETTLE = 0.06
 
@@ -51,14 +53,17 @@ def race(contestants: Mapping[str, Callable[[], float]], rounds: int = ROUNDS) -
 
 def per_call(function: Callable[..., Any], *arguments: Any) -> Callable[[], float]:
     """A contestant that gives the seconds per `function(*arguments)`."""
-    import timeit
-
     names = {f"argument{index}": argument for index, argument in enumerate(arguments)}
     timer = timeit.Timer(
         f"function({', '.join(names)})",
         setup="import gc; gc.enable()",
         globals={"function": function, **names},
     )
+
+    # Long enough for any contestant to reach its steady state.
+    end = time.perf_counter() + WARM_UP
+    while time.perf_counter() < end:
+        timer.timeit(3)
 
     def measure() -> float:
         count = max(3, int(SECONDS / max(timer.timeit(3) / 3, 2e-6)))

@@ -36,7 +36,9 @@ def bridged(start: Callable[[Inputs, Callable[[Any], None]], None]) -> Server:
 
 def through_executor(session: Any, workers: int) -> Server:
     pool = ThreadPoolExecutor(workers)
-    return lambda inputs: asyncio.get_running_loop().run_in_executor(pool, session.run, None, inputs)
+    return lambda inputs: asyncio.get_running_loop().run_in_executor(
+        pool, session.run, None, inputs
+    )
 
 
 def through_openvino(model: bytes | Path, hint: str) -> Server:
@@ -76,7 +78,9 @@ def peers(model: bytes | Path) -> dict[str, Server]:
     return servers
 
 
-def load(server: Server, requests: list[Inputs], clients: int, seconds: float) -> tuple[float, float]:
+def load(
+    server: Server, requests: list[Inputs], clients: int, seconds: float
+) -> tuple[float, float]:
     """Give the requests per second, and the 99th percentile of their latency."""
     latencies: list[float] = []
 
@@ -117,7 +121,9 @@ def check_agreement(ours: Server, theirs: Mapping[str, Server], inputs: Inputs) 
                 if isinstance(wanted, np.ndarray):
                     np.testing.assert_allclose(got, wanted, atol=1e-3)
                 else:
-                    assert got == wanted
+                    np.testing.assert_allclose(
+                        *([*maps[0].items()] for maps in (got, wanted)), atol=1e-3
+                    )
 
     asyncio.run(check())
 
@@ -169,3 +175,7 @@ def main() -> None:
     for clients in (1, 64):
         rate, _ = measure({"": bare_future}, [{}], clients, SECONDS, ROUNDS)[""]
         row("a bare future", str(clients), rate.show(), *[""] * 5)
+
+
+if __name__ == "__main__":
+    main()

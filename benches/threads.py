@@ -64,7 +64,9 @@ def main() -> None:
     speed = verdict(ours.median / theirs.median, 2)
     row("small MLP from 4 threads, calls per s", ours.show(), theirs.show(), *speed)
 
-    beside = take_turns({name: functools.partial(rates, call, busy) for name, call in calls.items()})
+    beside = take_turns(
+        {name: functools.partial(rates, call, busy) for name, call in calls.items()}
+    )
     ours, theirs = (Figure.of([calls for calls, _ in taken]) for taken in beside.values())
     speed = verdict(ours.median / theirs.median, 2)
     row("small MLP beside a busy thread, calls per s", ours.show(), theirs.show(), *speed)
@@ -80,3 +82,7 @@ def main() -> None:
     ours, theirs = race({name: per_call(call) for name, call in calls.items()}).values()
     speed = verdict(theirs.median / ours.median, 1)
     row("silero back to back, µs", ours.show(1e6), theirs.show(1e6), *speed)
+
+
+if __name__ == "__main__":
+    main()

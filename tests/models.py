@@ -64,7 +64,9 @@ def pass_through(dtype=np.float32):
 
 def sum_and_difference():
     nodes = [node("Add", ["a", "b"], ["sum"]), node("Sub", ["a", "b"], ["difference"])]
-    ends = [[tensor(name, shape=["n"]) for name in names] for names in ("ab", ("sum", "difference"))]
+    ends = [
+        [tensor(name, shape=["n"]) for name in names] for names in ("ab", ("sum", "difference"))
+    ]
     return build(nodes, *ends)
 
 
@@ -135,7 +137,7 @@ def sum_of_ones():
     return build(nodes, [tensor("n", np.int64, [1])], [tensor("y", shape=[])])
 
 
-def zipmap(labels, then=()):
+def zipmap(labels):
     """Labels the columns of "x". The map is the first output, before a plain one."""
     is_text = isinstance(labels[0], str)
     attribute = {"classlabels_strings" if is_text else "classlabels_int64s": labels}
@@ -143,19 +145,19 @@ def zipmap(labels, then=()):
     rows = helper.make_map_type_proto(T.STRING if is_text else T.INT64, scores)
     nodes = [node("ZipMap", ["x"], ["maps"], domain="ai.onnx.ml", **attribute)]
     outputs = [helper.make_value_info("maps", helper.make_sequence_type_proto(rows)), tensor("y")]
-    return build([*nodes, node("Neg", ["x"], ["y"]), *then], [tensor("x")], outputs)
+    return build([*nodes, node("Neg", ["x"], ["y"])], [tensor("x")], outputs)
 
 
 @functools.cache
-def classifier(kind, zipmap):
-    """A scikit-learn "logistic" or "forest" model from 32 features "x" to three classes."""
+def classifier(kind, zipmap, classes=2):
+    """A scikit-learn "logistic" or "forest" model from 32 features "x"."""
     from skl2onnx import to_onnx
     from skl2onnx.common.data_types import FloatTensorType
     from sklearn.datasets import make_classification
     from sklearn.ensemble import RandomForestClassifier
     from sklearn.linear_model import LogisticRegression
 
-    x, y = make_classification(2000, 32, n_informative=12, n_classes=3, random_state=0)
+    x, y = make_classification(2000, 32, n_informative=12, n_classes=classes, random_state=0)
     estimator = {
         "logistic": LogisticRegression(max_iter=500),
         "forest": RandomForestClassifier(100, max_depth=8, random_state=0),
@@ -187,4 +189,5 @@ def small_models():
         "logistic, ZipMap": (classifier("logistic", True), row),
         "forest": (classifier("forest", False), row),
         "forest, ZipMap": (classifier("forest", True), row),
+        "forest, 3 classes": (classifier("forest", False, 3), row),
     }

@@ -27,6 +27,14 @@ const BY_SHAPE_OF_FIRST: &str = "Dropout Expand OneHot Pad ReduceL1 ReduceL2 Red
 /// The same, so long as no input does.
 const BY_VALUE: &str = "Constant ConstantOfShape EyeLike NonZero Range";
 
+/// Whether a node is random, or comes from a library of which we know nothing.
+pub fn may_have_state(node: &Node) -> bool {
+    let is_random = node.op_type.starts_with(b"Random")
+        || matches!(&*node.op_type, b"Bernoulli" | b"Multinomial" | b"Sampling")
+        || node.op_type == b"Dropout" && node.inputs.len() > 2;
+    is_random || !(node.is_standard() || matches!(&*node.domain, b"ai.onnx.ml" | b"com.microsoft"))
+}
+
 pub fn follows_from_shapes(graph: &Graph) -> bool {
     let names = |list: &'static str| list.split(' ').map(str::as_bytes).collect::<HashSet<_>>();
     let (by_shape, by_first, by_value) = (names(BY_SHAPE), names(BY_SHAPE_OF_FIRST), names(BY_VALUE));

@@ -43,6 +43,8 @@ pub struct Model {
     pub(crate) is_ort_format: bool,
     /// Whether input shapes settle the cost of a run, and its output shapes.
     pub(crate) predictable: bool,
+    /// Whether a second session might answer differently, as with a seeded random operator.
+    pub(crate) has_state: bool,
     has_zipmap: bool,
     digest: OnceLock<u128>,
 }
@@ -72,6 +74,7 @@ impl Model {
             directly,
             is_ort_format: true,
             predictable: false,
+            has_state: true,
             has_zipmap: false,
             digest: OnceLock::new(),
         };
@@ -81,6 +84,7 @@ impl Model {
             model.predictable =
                 structure.functions.is_empty() && structure.graph.iter().all(|g| cost::follows_from_shapes(g));
             model.has_zipmap = structure.graph.iter().flat_map(|graph| &graph.nodes).any(zipmap::is_zipmap);
+            model.has_state = structure.all_nodes().into_iter().any(cost::may_have_state);
             model.weight_files = model.find_weight_files(&structure)?;
             // A compiled provider context names a file beside the model.
             needs_its_folder = structure.all_nodes().iter().any(|node| node.op_type == b"EPContext");
@@ -120,6 +124,11 @@ impl Model {
     fn files(&self) -> impl Iterator<Item = &Stamp> {
         let own = if let Content::File(file) = &self.content { Some(file) } else { None };
         own.into_iter().chain(&self.weight_files)
+    }
+
+    /// The bytes of the model and of its weight files.
+    pub fn size(&self) -> u64 {
+        self.bytes().map_or(0, |bytes| bytes.len() as u64) + self.files().map(|file| file.len).sum::<u64>()
     }
 
     /// Whether `path` is the model's file or one of its weight files, under any name.

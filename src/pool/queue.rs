@@ -108,6 +108,10 @@ impl Queue {
         Self { most_workers, most_jobs, most_bytes, state: PerProcess::new() }
     }
 
+    pub fn waiting(&self) -> usize {
+        lock(self.state.get()).jobs.len()
+    }
+
     fn check_room(&self, state: &State, bytes: usize) -> Result<()> {
         let about_to_start = state.jobs.values().take(state.arriving);
         let waiting = state.jobs.len().saturating_sub(state.arriving);

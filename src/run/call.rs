@@ -12,9 +12,9 @@ use super::{
 use crate::{
     Element, ErrorKind, Result, Value,
     capi::{Status, session::add_run_entry},
-    error::{Blame, fail},
+    error::fail,
     process::{self, exit},
-    session::{Loaded, Signature, Work},
+    session::{Instance, Loaded, Signature, Work},
     value::ValueType,
     words::quoted,
 };
@@ -139,14 +139,14 @@ impl Call {
             }
         }
         if mem::take(&mut frame.changed) {
-            (frame.key, frame.pace) = (frame.hash_shapes(), Pace::Unknown);
+            (frame.key, frame.shortcut) = (frame.hash_shapes(), None);
             frame.outputs.fill_with(Output::default);
             frame.arguments.output_names.clear();
             let names = frame.selection.iter().map(|&index| signature.outputs()[index].engine_name.as_ptr());
             frame.arguments.output_names.extend(names);
         }
-        if frame.pace != Pace::Instant {
-            frame.pace = self.loaded.paces.recall(frame.key);
+        if frame.shortcut.is_none() {
+            frame.pace = self.loaded.router.pace(frame.key);
         }
         self.sealed = true;
         Ok(())
@@ -170,8 +170,7 @@ impl Call {
     /// How long a sealed call will take.
     #[inline]
     pub fn pace(&self) -> Pace {
-        let will_shrink = self.loaded.trimmer.as_ref().is_some_and(|trimmer| trimmer.is_due());
-        if will_shrink && self.frame.pace == Pace::Instant { Pace::Brief } else { self.frame.pace }
+        self.frame.pace
     }
 
     /// Runs a sealed call on this thread. Without a `control`, nothing can stop it.
@@ -182,50 +181,51 @@ impl Call {
         } else if self.loaded.is_closed() {
             fail!(Closed, "the session is closed");
         }
-        let swollen = self.loaded.trimmer.as_ref().is_some_and(|trimmer| trimmer.is_swollen());
-        match control {
-            None if self.pace() == Pace::Instant && !swollen => self.enter_engine(None).map_err(failure),
-            None => self.run_observed(&Control::new(None, None)?),
-            Some(control) => self.run_observed(control),
+        match (control, self.frame.shortcut.take()) {
+            (None, Some((instance, runs))) => {
+                let outcome = self.enter_engine(&instance, None);
+                self.frame.shortcut = (runs > 1).then(|| (instance, runs - 1));
+                outcome.map_err(failure)
+            }
+            (None, None) => self.run_routed(&Control::new(None, None)?, 0),
+            (Some(control), _) => self.run_routed(control, self.loaded.queue.waiting()),
         }
     }
 
-    fn run_observed(&mut self, control: &Control) -> Result<()> {
+    fn run_routed(&mut self, control: &Control, waiting: usize) -> Result<()> {
         let (loaded, stop) = (self.loaded.clone(), control.stop());
         let _inside = exit::enter_engine()?;
         let _turn = loaded.take_turn();
         control.begin()?;
-        let shrink = loaded.trimmer.as_ref().is_some_and(|trimmer| trimmer.claim_shrink());
-        if shrink {
-            // SAFETY: `begin` succeeds once, so no other run has these options.
-            unsafe { add_run_entry(stop.engine_options(), c"memory.enable_memory_arena_shrinkage", c"cpu:0") }
-                .blame(ErrorKind::Run, "cannot shrink the memory pool")?;
-        }
-
+        let route = loaded.router.begin(self.frame.key, waiting);
         let start = Instant::now();
-        let outcome = self.enter_engine(Some(stop.engine_options()));
-        let work = Work { took: start.elapsed(), input_bytes: self.input_bytes };
-        if let Some(trimmer) = &loaded.trimmer {
-            trimmer.observe(work, shrink);
+        let outcome = match route.shrinks {
+            // SAFETY: `begin` succeeds once, so no other run has these options.
+            true => unsafe { add_run_entry(stop.engine_options(), c"memory.enable_memory_arena_shrinkage", c"cpu:0") },
+            false => Ok(()),
+        }
+        .and_then(|()| self.enter_engine(&route.instance, Some(stop.engine_options())));
+        let work = Work { took: start.elapsed(), input_bytes: self.input_bytes, sure: self.is_predictable() };
+
+        let lesson = loaded.router.end(self.frame.key, &route, work, outcome.is_ok());
+        self.frame.pace = lesson.pace;
+        self.frame.shortcut = (lesson.untimed_runs > 0).then_some((route.instance, lesson.untimed_runs));
+        if lesson.load_twin {
+            loaded.load_twin();
         }
         match (outcome, stop.reason()) {
             // The engine does not look for a stop after its last node, but a late answer is still late.
-            (Err(_), Some(reason)) | (Ok(()), Some(reason @ Reason::Timeout)) => return Err(reason.error()),
-            (Err(status), None) => return Err(failure(status)),
-            (Ok(()), _) => {}
+            (Err(_), Some(reason)) | (Ok(()), Some(reason @ Reason::Timeout)) => Err(reason.error()),
+            (outcome, _) => outcome.map_err(failure),
         }
-        if self.frame.pace != Pace::Instant {
-            self.frame.pace = loaded.paces.record(self.frame.key, work.took, self.is_predictable());
-        }
-        Ok(())
     }
 
     fn is_predictable(&self) -> bool {
-        self.loaded.paces.predictable && !self.opaque
+        self.loaded.predictable && !self.opaque
     }
 
     #[inline]
-    fn enter_engine(&mut self, options: Option<&ort::session::RunOptions>) -> Result<(), Status> {
+    fn enter_engine(&mut self, instance: &Instance, options: Option<&ort::session::RunOptions>) -> Result<(), Status> {
         let predictable = self.is_predictable();
         let Frame { arguments, outputs, selection, .. } = &mut **self.frame;
         arguments.outputs.clear();
@@ -234,7 +234,7 @@ impl Call {
             .extend(outputs.iter().map(|output| output.value.as_ref().map_or(ptr::null_mut(), Value::as_ptr)));
         // SAFETY: `seal` listed the signature's names and the frame's values, and any change since would have
         // unsealed the call. Whoever made a value over borrowed memory answers for that.
-        let outcome = unsafe { self.loaded.engine.run(options, arguments) };
+        let outcome = unsafe { instance.engine.run(options, arguments) };
         for ((output, &made), &index) in outputs.iter_mut().zip(&arguments.outputs).zip(&*selection) {
             if output.value.is_none() && !made.is_null() {
                 // SAFETY: the engine made this output for us.

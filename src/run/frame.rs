@@ -1,12 +1,16 @@
 //! The lists and small tensors of a call, kept for the next one: making them anew costs a fifth of a small run.
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::Pace;
-use crate::{Value, capi::session::RunArguments, session::Signature};
+use crate::{
+    Value,
+    capi::session::RunArguments,
+    session::{Instance, Signature},
+};
 
 /// Up to this many bytes, copying a tensor is quicker than telling the engine or numpy where it is.
 pub const SMALL_TENSOR: usize = 4096;
@@ -42,6 +46,8 @@ pub(super) struct Frame {
     pub changed: bool,
     pub key: u64,
     pub pace: Pace,
+    /// Where this many more instant runs of these shapes may go, with no word to the router.
+    pub shortcut: Option<(Arc<Instance>, u32)>,
 }
 
 impl Frame {

@@ -5,15 +5,13 @@ mod control;
 mod deadline;
 mod frame;
 mod options;
-mod pace;
 mod stop;
 
+pub use crate::session::pace::Pace;
 pub use call::Call;
 pub use control::Control;
 pub(crate) use frame::Frames;
 pub use frame::SMALL_TENSOR;
 pub use options::{RunOptions, RunSettings};
-pub use pace::Pace;
-pub(crate) use pace::Paces;
 pub(crate) use stop::StopGroup;
 pub use stop::{Reason, Stop};

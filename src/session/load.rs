@@ -1,13 +1,10 @@
 //! From a model and options to the engine's session.
 
-use std::{
-    os::unix::ffi::OsStrExt,
-    sync::{Arc, Once},
-};
+use std::{os::unix::ffi::OsStrExt, sync::Once};
 
 use ort::session::builder::{BuilderResult, GraphOptimizationLevel, SessionBuilder};
 
-use super::{Loaded, OptimizationLevel, Options, Signature};
+use super::{Instance, OptimizationLevel, Options, Signature, trim::Trimmer};
 use crate::{
     ErrorKind, Result,
     capi::{
@@ -25,18 +22,18 @@ use crate::{
 /// burns a core on a live stream; this still bridges the gap between back-to-back runs.
 const SPIN_MICROSECONDS: &str = "500";
 
-/// `options` has its thread counts resolved.
-pub(super) fn load(model: Arc<Model>, options: &Options) -> Result<Loaded> {
+/// Gives the session, its signature and its providers. `options` has its thread counts resolved.
+pub(super) fn load(model: &Model, options: &Options) -> Result<(Instance, Signature, Vec<String>)> {
     options.validate()?;
     let engine = engine::started()?;
     let _no_fork = process::hold_off_fork();
     let _inside = exit::enter_engine()?;
     model.verify()?;
-    check_dimension_names(&model, options)?;
-    check_save_path(&model, options)?;
+    check_dimension_names(model, options)?;
+    check_save_path(model, options)?;
 
     let builder = SessionBuilder::new().blame(ErrorKind::Config, "cannot make the session's options")?;
-    let builder = configure(builder, &model, options).blame(ErrorKind::Config, "the engine refuses an option")?;
+    let builder = configure(builder, model, options).blame(ErrorKind::Config, "the engine refuses an option")?;
     let (builder, providers) = engine::add_providers(engine, builder, &options.providers, options.memory_pool)?;
 
     // A saved model must be the user's own.
@@ -49,7 +46,8 @@ pub(super) fn load(model: Arc<Model>, options: &Options) -> Result<Loaded> {
     static GUARDED: Once = Once::new();
     GUARDED.call_once(exit::guard);
     let signature = Signature::read(&session, unzipped)?;
-    Ok(Loaded::new(session, model, signature, providers, options))
+    let trimmer = options.memory_pool.then(|| Trimmer::new(&session)).flatten();
+    Ok((Instance { trimmer, engine: session }, signature, providers))
 }
 
 fn configure(builder: SessionBuilder, model: &Model, options: &Options) -> BuilderResult {

@@ -5,15 +5,21 @@ use std::{
         Arc, Mutex, MutexGuard,
         atomic::{AtomicBool, AtomicU32, Ordering::Relaxed},
     },
+    time::Instant,
 };
 
-use super::{Options, Signature, trim::Trimmer};
+use super::{
+    Options, Signature,
+    load::load,
+    router::{Router, Twin},
+};
 use crate::{
-    capi::session::EngineSession,
+    Result,
+    engine::{LogLevel, log},
     model::Model,
-    pool::Queue,
+    pool::{self, Queue},
     process::{self, exit, lock},
-    run::{Frames, Paces},
+    run::Frames,
 };
 
 /// The engine's session in one process, with what its runs share. Each run holds it, so it outlasts `close`.
@@ -27,46 +33,63 @@ pub(crate) struct Loaded {
 
 pub(crate) struct Parts {
     pub frames: Frames,
-    pub trimmer: Option<Trimmer>,
-    pub engine: EngineSession,
-    /// After `engine`, which may borrow its bytes.
+    pub router: Router,
+    /// After `router`, whose sessions may borrow its bytes.
     pub model: Arc<Model>,
+    /// With the thread counts of this process.
+    pub options: Options,
     pub providers: Vec<String>,
-    pub paces: Paces,
     pub queue: Queue,
+    /// Whether the shapes of a run's inputs settle its cost, and the shapes of its outputs.
+    pub predictable: bool,
     /// Providers other than the CPU have crashed when runs overlap.
     turn: Option<Mutex<()>>,
     has_threads: bool,
 }
 
+/// A twin of a larger model is too much memory to spend on a trial.
+const LARGEST_TRIED: u64 = 32 << 20;
+
 impl Loaded {
-    pub fn new(
-        engine: EngineSession,
-        model: Arc<Model>,
-        signature: Signature,
-        providers: Vec<String>,
-        options: &Options,
-    ) -> Self {
+    pub fn new(model: Arc<Model>, given: &Options) -> Result<Self> {
+        let (options, start) = (given.resolved(), Instant::now());
+        let (instance, signature, providers) = load(&model, &options)?;
         let cpu_only = providers.len() == 1;
-        let predictable = model.predictable && cpu_only;
+        let threads_are_ours = given.intra_threads == 0 && !given.parallel_execution && !given.deterministic_compute;
+        let twin = match model.size() {
+            _ if !cpu_only || !threads_are_ours || options.intra_threads == 1 || model.has_state => Twin::Never,
+            ..=LARGEST_TRIED => Twin::IfUseful,
+            _ => Twin::IfCrowded,
+        };
         let workers = if cpu_only { process::allowed_cores().max(2) } else { 1 };
         let parts = Parts {
             frames: Frames::default(),
-            trimmer: options.memory_pool.then(|| Trimmer::new(&engine, predictable)).flatten(),
-            paces: Paces::new(predictable),
+            router: Router::new(instance, options.intra_threads, twin, start.elapsed()),
+            predictable: model.predictable && cpu_only,
             queue: Queue::new(workers, options.max_queue, options.max_queue_bytes),
             turn: (!cpu_only).then(Mutex::default),
             has_threads: !cpu_only || options.intra_threads > 1 || options.parallel_execution,
-            engine,
             model,
+            options,
             providers,
         };
-        Self {
+        Ok(Self {
             parts: ManuallyDrop::new(parts),
             signature: Arc::new(signature),
             generation: AtomicU32::new(process::generation()),
             closed: AtomicBool::new(false),
-        }
+        })
+    }
+
+    /// Loads the one-thread twin in the background. The session does without if that fails.
+    pub fn load_twin(self: &Arc<Self>) {
+        let this = self.clone();
+        // The model's warnings have been logged once already.
+        let options = Options { intra_threads: 1, log_level: Some(LogLevel::Error), ..self.options.for_a_copy() };
+        let _ = pool::spawn(move || match load(&this.model, &options) {
+            Ok((instance, ..)) => this.router.add_twin(instance),
+            Err(error) => log::record(LogLevel::Verbose, format!("no one-thread twin: {error}")),
+        });
     }
 
     /// False in a forked child, until it has adopted this session.

@@ -4,6 +4,8 @@ mod empty_sequence;
 mod load;
 mod loaded;
 mod options;
+pub(crate) mod pace;
+mod router;
 mod signature;
 mod trim;
 
@@ -13,6 +15,7 @@ use arc_swap::ArcSwapOption;
 pub use empty_sequence::empty_sequence;
 pub(crate) use loaded::Loaded;
 pub use options::{OptimizationLevel, Options};
+pub(crate) use router::Instance;
 pub use signature::{Metadata, Port, Signature};
 pub(crate) use trim::Work;
 
@@ -47,15 +50,14 @@ impl Session {
     }
 
     pub fn of(model: Model, options: Options) -> Result<Self> {
-        let resolved = options.resolved();
-        let loaded = load::load(Arc::new(model), &resolved)?;
+        let loaded = Loaded::new(Arc::new(model), &options)?;
         Ok(Self {
-            metadata: loaded.engine.metadata().blame(ErrorKind::Model, "cannot read the metadata")?,
+            metadata: loaded.router.main().engine.metadata().blame(ErrorKind::Model, "cannot read the metadata")?,
             signature: loaded.signature.clone(),
             providers: loaded.providers.clone(),
+            threads: (loaded.options.intra_threads, loaded.options.inter_threads),
             loaded: ArcSwapOption::from_pointee(loaded),
             reviving: PerProcess::new(),
-            threads: (resolved.intra_threads, resolved.inter_threads),
             options,
         })
     }
@@ -113,7 +115,7 @@ impl Session {
         let value = if workload == WorkloadType::Efficient { "Efficient" } else { "Default" };
         let loaded = self.revive()?;
         let _turn = loaded.take_turn();
-        let outcome = loaded.engine.set_dynamic_option(c"ep.dynamic.workload_type", value);
+        let outcome = loaded.router.main().engine.set_dynamic_option(c"ep.dynamic.workload_type", value);
         outcome.blame(ErrorKind::Provider, "cannot set the workload type")
     }
 
@@ -144,7 +146,7 @@ impl Session {
         if inherited.is_ours() || inherited.adopt() {
             return Ok(inherited);
         }
-        let reloaded = load::load(inherited.model.clone(), &self.options.for_a_copy().resolved());
+        let reloaded = Loaded::new(inherited.model.clone(), &self.options.for_a_copy());
         let mut reloaded = reloaded.map_err(|error| error.about("cannot load the session again after a fork"))?;
         reloaded.signature = self.signature.clone();
         self.loaded.compare_and_swap(&inherited, Some(Arc::new(reloaded)));

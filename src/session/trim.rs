@@ -28,6 +28,8 @@ const QUIET: Duration = Duration::from_secs(5);
 pub struct Work {
     pub took: Duration,
     pub input_bytes: usize,
+    /// Whether the shapes of its inputs settled its cost.
+    pub sure: bool,
 }
 
 pub struct Trimmer {
@@ -38,20 +40,18 @@ pub struct Trimmer {
 }
 
 impl Trimmer {
-    pub fn new(session: &EngineSession, predictable: bool) -> Option<Self> {
+    pub fn new(session: &EngineSession) -> Option<Self> {
         let arena = Arena::of(session).ok()?;
         arena.start_small().ok()?;
-        let policy = Mutex::new(Policy::new(arena.held_bytes()?, predictable));
+        let policy = Mutex::new(Policy::new(arena.held_bytes()?));
         Some(Self { arena, swollen: AtomicBool::new(false), due: AtomicBool::new(false), policy })
     }
 
     /// Whether even the quickest runs should be observed.
-    #[inline]
     pub fn is_swollen(&self) -> bool {
         self.swollen.load(Relaxed)
     }
 
-    #[inline]
     pub fn is_due(&self) -> bool {
         self.due.load(Relaxed)
     }
@@ -77,7 +77,6 @@ impl Trimmer {
 }
 
 struct Policy {
-    predictable: bool,
     /// What the arena held after the load, and when last it grew or shrank.
     floor: usize,
     held: usize,
@@ -90,8 +89,8 @@ struct Policy {
 }
 
 impl Policy {
-    fn new(held: usize, predictable: bool) -> Self {
-        Self { predictable, floor: held, held, peak: None, small_runs: 0, patience: LEAST_PATIENCE, last_shrink: None }
+    fn new(held: usize) -> Self {
+        Self { floor: held, held, peak: None, small_runs: 0, patience: LEAST_PATIENCE, last_shrink: None }
     }
 
     /// Says whether the next run should shrink the arena, which now holds `held` bytes.
@@ -117,7 +116,7 @@ impl Policy {
             }
             return false;
         }
-        if work.input_bytes < peak.input_bytes / 4 || !self.predictable && work.took < peak.took / 16 {
+        if work.input_bytes < peak.input_bytes / 4 || !work.sure && work.took < peak.took / 16 {
             self.small_runs += 1;
         } else {
             (self.small_runs, *last_large) = (0, now);
@@ -130,12 +129,12 @@ impl Policy {
 mod tests {
     use super::*;
 
-    const HUGE: Work = Work { took: Duration::from_millis(100), input_bytes: 100 << 20 };
-    const SMALL: Work = Work { took: Duration::from_micros(5), input_bytes: 100 };
+    const HUGE: Work = Work { took: Duration::from_millis(100), input_bytes: 100 << 20, sure: true };
+    const SMALL: Work = Work { took: Duration::from_micros(5), input_bytes: 100, sure: true };
 
     /// Plays runs against an arena that grows for a huge one, and counts the shrinks.
     fn shrinks(runs: impl IntoIterator<Item = Work>) -> usize {
-        let (mut policy, now) = (Policy::new(0, true), Instant::now());
+        let (mut policy, now) = (Policy::new(0), Instant::now());
         let (mut held, mut due, mut count) = (0, false, 0);
         for work in runs {
             held = if due { 0 } else { held.max(work.input_bytes) };

@@ -1,0 +1,82 @@
+import pytest
+
+import child
+
+SEND = """
+def send(number, after=0.05):
+    threading.Timer(after, os.kill, (os.getpid(), number)).start()
+session = corten.Session(models.counter())
+"""
+
+
+def run(code):
+    return child.run(code, prelude=child.PRELUDE + SEND)
+
+
+@pytest.mark.parametrize("before", ["1", "1_500_000"], ids=["after quick runs", "after a long one"])
+def test_ctrl_c_interrupts_a_long_run_and_the_session_goes_on(before):
+    run(f"""
+        for _ in range(2):
+            session.run({{"n": {before}}})
+            send(signal.SIGINT)
+            raises(KeyboardInterrupt, session.run, ENDLESS)
+        assert session.run({{"n": 3}})["y"] == 3
+        send(signal.SIGINT)
+        raises(KeyboardInterrupt, time.sleep, 30)
+    """)
+
+
+def test_ctrl_c_interrupts_a_long_chain_of_nodes():
+    run("""
+        session = corten.Session(models.powers(5000))
+        session.run(np.eye(1, dtype="f4"))
+        send(signal.SIGINT)
+        raises(KeyboardInterrupt, session.run, np.eye(1500, dtype="f4"))
+    """)
+
+
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGALRM"])
+def test_other_handlers_that_raise_stop_the_run(name):
+    run(f"""
+        signal.signal(signal.{name}, lambda *_: sys.exit(3))
+        send(signal.{name})
+        assert raises(SystemExit, session.run, ENDLESS).code == 3
+    """)
+
+
+@pytest.mark.parametrize("name", ["SIGINT", "SIGALRM", "SIGUSR1"])
+def test_a_handler_that_does_not_raise_leaves_the_result_intact(name):
+    run(f"""
+        seen = []
+        signal.signal(signal.{name}, lambda *_: seen.append(session.run({{"n": 1}})["y"]))
+        for step in range(1, 6):
+            send(signal.{name}, step / 100)
+        assert session.run({{"n": 1_000_000}})["y"] == 1_000_000
+        time.sleep(0.1)
+        assert seen and set(map(int, seen)) == {{1}}
+    """)
+
+
+def test_a_second_ctrl_c_is_heard_after_a_first_that_did_not_raise():
+    run("""
+        signal.signal(signal.SIGINT, lambda *_: signal.signal(2, signal.default_int_handler))
+        send(signal.SIGINT)
+        send(signal.SIGINT, 0.3)
+        raises(KeyboardInterrupt, session.run, ENDLESS)
+    """)
+
+
+def test_a_timeout_still_holds_after_a_signal():
+    run("""
+        signal.signal(signal.SIGINT, lambda *_: None)
+        send(signal.SIGINT)
+        raises(corten.RunTimeout, session.run, ENDLESS, timeout=0.3)
+    """)
+
+
+def test_ctrl_c_ends_asyncio_run():
+    run("""
+        send(signal.SIGINT)
+        raises(KeyboardInterrupt, asyncio.run, session.run_async(ENDLESS))
+        assert asyncio.run(session.run_async({"n": 2}))["y"] == 2
+    """)
