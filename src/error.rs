@@ -1,5 +1,7 @@
 use std::fmt;
 
+use crate::capi::Status;
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What went wrong. Each kind is one Python exception class.
@@ -29,13 +31,13 @@ pub enum ErrorKind {
 impl ErrorKind {
     #[cold]
     pub fn error(self, message: impl fmt::Display) -> Error {
-        Error(Box::new((self, message.to_string())))
+        Error(Box::new((self, message.to_string(), None)))
     }
 }
 
 /// Boxed, so that a `Result` on the hot path stays one word.
 #[derive(Debug, Clone)]
-pub struct Error(Box<(ErrorKind, String)>);
+pub struct Error(Box<(ErrorKind, String, Option<Status>)>);
 
 impl Error {
     pub fn kind(&self) -> ErrorKind {
@@ -48,7 +50,16 @@ impl Error {
 
     /// The same error, with its subject in front.
     pub fn about(self, subject: impl fmt::Display) -> Error {
-        self.kind().error(format_args!("{subject}: {self}"))
+        Error(Box::new((self.kind(), format!("{subject}: {self}"), self.0.2)))
+    }
+
+    /// The engine's own code and text, if it was the engine that refused.
+    pub fn engine_status(&self) -> Option<(i32, &str)> {
+        self.0.2.as_ref().map(|status| (status.code, status.text.as_str()))
+    }
+
+    pub(crate) fn from_engine(kind: ErrorKind, status: Status) -> Error {
+        Error(Box::new((kind, status.to_string(), Some(status))))
     }
 }
 

@@ -1,14 +1,19 @@
 //! ONNX Runtime for long-lived workers.
 //!
 //! This crate is corten's core and holds no Python; the `python` feature adds the PyO3 classes. A model goes from a
-//! [`Source`] to a [`Session`], and each run is a [`Call`]: feed it, run it, read its outputs.
+//! [`Source`] to a [`Session`], and each run is a [`Call`]: feed it, run it, read its outputs. A [`Batcher`] merges
+//! the calls of many callers.
 
+pub mod batch;
+pub mod cache;
 mod capi;
+pub mod download;
 pub mod engine;
 mod error;
 pub mod model;
 pub mod pool;
 pub mod process;
+pub mod profile;
 #[cfg(feature = "python")]
 mod python;
 pub mod run;
@@ -16,6 +21,7 @@ pub mod session;
 pub mod value;
 mod words;
 
+pub use batch::{BatchOptions, Batcher};
 pub use error::{Error, ErrorKind, Result};
 pub use model::Source;
 pub use ort;

@@ -5,6 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ._corten import Tensor, array_from_dlpack, onnx_type
+from ._errors import ConfigError
+
 
 def to_array(value: Any) -> NDArray[Any] | None:
     """View `value` as a plain array, or give `None` if it is no kind of array."""
@@ -14,12 +17,18 @@ def to_array(value: Any) -> NDArray[Any] | None:
         if hasattr(value, "mask") and np.ma.is_masked(value):
             raise ValueError("the array has masked values; choose what they mean with .filled()")
         return np.asarray(value)
+    if isinstance(value, Tensor):
+        return value.numpy()
     if hasattr(value, "__dlpack__"):
         try:
             return np.from_dlpack(value)
         except (BufferError, RuntimeError, TypeError):
-            if not hasattr(value, "__array__"):
-                raise
+            # numpy knows no bfloat16 or float8.
+            try:
+                return array_from_dlpack(value)
+            except (BufferError, RuntimeError, TypeError, AttributeError):
+                if not hasattr(value, "__array__"):
+                    raise
     if hasattr(value, "__array__") or hasattr(value, "__array_interface__"):
         return np.asarray(value)
     try:
@@ -36,3 +45,24 @@ def _item(item: Any) -> Any:
 def largest_finite(array: NDArray[Any]) -> Any:
     parts = np.abs([array.real, array.imag])
     return parts.max(initial=0, where=np.isfinite(parts))
+
+
+def dtype_named(element: str) -> "np.dtype[Any]":
+    if element == "string" or hasattr(np, element):
+        return np.dtype(object if element == "string" else element)
+    import ml_dtypes
+
+    return np.dtype(getattr(ml_dtypes, element))
+
+
+def plain_attribute(name: str, value: Any) -> Any:
+    """A node's attribute as Python's own number, text or list, or else as a copied array."""
+    if isinstance(value, np.dtype | type):
+        return onnx_type(value)
+    if isinstance(value, list | tuple):
+        return [plain_attribute(name, item) for item in value]
+    if isinstance(value, np.generic | bytes):
+        return value.decode() if isinstance(value, bytes) else value.item()
+    if value is None:
+        raise ConfigError(f"{name} is None; leave it out instead")
+    return value if isinstance(value, int | float | str) else np.array(value)

@@ -1,10 +1,12 @@
 """Session options, one method at a time."""
 
+import os
+import reprlib
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Self, TypeAlias
 
 from . import _source
-from ._corten import Session, check_options
+from ._corten import EditableSession, PrepackedWeights, Session, check_options, download
 
 OptimizationLevel: TypeAlias = Literal["disable", "basic", "extended", "layout", "all"]
 LogLevel: TypeAlias = Literal["verbose", "info", "warning", "error", "fatal"]
@@ -24,7 +26,7 @@ class SessionBuilder:
         self._options: dict[str, Any] = {}
 
     def __repr__(self) -> str:
-        options = "".join(f".with_{name}({value!r})" for name, value in self._options.items())
+        options = "".join(f".with_{name}({reprlib.repr(it)})" for name, it in self._options.items())
         return f"Session.builder(){options}"
 
     def _with(self, name: str, value: object) -> Self:
@@ -48,6 +50,10 @@ class SessionBuilder:
         """Run independent branches of the graph side by side."""
         return self._with("parallel_execution", enable)
 
+    def with_independent_thread_pool(self, enable: bool = True) -> Self:
+        """Stay out of the thread pool that `corten.init` shares among sessions."""
+        return self._with("independent_thread_pool", enable)
+
     def with_providers(self, providers: Provider | Sequence[Provider]) -> Self:
         """Name providers, best first. One that cannot start is a `ProviderError`."""
         return self._with("providers", providers)
@@ -60,6 +66,10 @@ class SessionBuilder:
         """Plan a run's allocations from an earlier run of the same shapes. On by default."""
         return self._with("memory_pattern", enable)
 
+    def with_allocator(self, device: str) -> Self:
+        """Choose the device that `session.allocator` makes tensors on. The default is `"cpu"`."""
+        return self._with("allocator", device)
+
     def with_max_queue(self, runs: int) -> Self:
         """Limit the async runs that may wait before an await raises `Overloaded`."""
         return self._with("max_queue", runs)
@@ -68,9 +78,29 @@ class SessionBuilder:
         """Limit the total size of the inputs of waiting async runs."""
         return self._with("max_queue_bytes", size)
 
+    def with_profiling(self, prefix: bool | _source.Path = True) -> Self:
+        """Time every node of every run. A path is what the name of the trace starts with."""
+        return self._with("profiling", prefix)
+
     def with_dimension_overrides(self, sizes: Mapping[str, int]) -> Self:
         """Fix named dimensions of the inputs, which lets the engine optimize further."""
         return self._with("dimension_overrides", sizes)
+
+    def with_initializers(self, weights: Mapping[str, Any]) -> Self:
+        """Use these arrays for the model's weights. They are not copied, so leave them unchanged."""
+        return self._with("initializers", weights)
+
+    def with_external_data(self, data: Mapping[str, Any]) -> Self:
+        """Supply external weights: a buffer or a path by file name, or an array by tensor name."""
+        return self._with("external_data", data)
+
+    def with_prepacked_weights(self, container: PrepackedWeights) -> Self:
+        """Share the rearranged copies of `initializers` with other sessions."""
+        return self._with("prepacked_weights", container)
+
+    def with_operator_libraries(self, paths: _source.Path | Sequence[_source.Path]) -> Self:
+        """Load custom operators from shared libraries."""
+        return self._with("operator_libraries", paths)
 
     def with_deterministic_compute(self, enable: bool = True) -> Self:
         """Prefer kernels that give the same bits on every run."""
@@ -88,6 +118,10 @@ class SessionBuilder:
         """Set any of the engine's session config keys."""
         return self._with("config_entries", entries)
 
+    def with_cache(self, folder: bool | _source.Path = True) -> Self:
+        """Keep the optimized model on disk, so that later loads are quick and share memory."""
+        return self._with("cache", folder)
+
     def commit_from_file(self, path: _source.Path) -> Session:
         """Load an `.onnx` or `.ort` file, with any external weights from beside it."""
         return Session._commit(_source.path_of(path), False, self._options)
@@ -102,3 +136,27 @@ class SessionBuilder:
         A buffer that could change is copied first.
         """
         return Session._commit(_source.bytes_of(model), True, self._options)
+
+    def commit_from_url(
+        self,
+        url: str,
+        *,
+        sha256: str | None = None,
+        headers: Mapping[str, str] | None = None,
+        timeout: float | None = None,
+        refresh: bool = False,
+        max_bytes: int | None = None,
+    ) -> Session:
+        """Load a model from the download cache, fetching it if need be. See `corten.download`."""
+        path = download(
+            url, sha256=sha256, headers=headers, timeout=timeout, refresh=refresh, max_bytes=max_bytes
+        )
+        return Session._commit(os.fspath(path), False, self._options)
+
+    def edit_from_file(self, path: _source.Path) -> EditableSession:
+        """Open an `.onnx` file to add nodes to. The file itself is never changed."""
+        return EditableSession._open(_source.path_of(path), self._options)
+
+    def edit_from_memory(self, model: _source.Memory) -> EditableSession:
+        """Open a model in a buffer or a binary file to add nodes to."""
+        return EditableSession._open(_source.bytes_of(model), self._options)

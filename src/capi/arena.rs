@@ -18,7 +18,7 @@ unsafe impl Sync for Arena {}
 impl Arena {
     pub fn of(session: &EngineSession) -> Outcome<Self> {
         let memory = MemoryInfo::new(AllocationDevice::CPU, 0, AllocatorType::Arena, MemoryType::Default)
-            .map_err(|error| Status(error.to_string()))?;
+            .map_err(Status::new)?;
         // SAFETY: both arguments are live; the allocator shares the arena by count, and is ours to release.
         unsafe {
             let allocator = fetch!(CreateAllocator(session.as_ptr(), memory.ptr()))?;

@@ -1,9 +1,12 @@
 //! Direct calls into the engine's C API, for where the `ort` crate is unsound, slow or silent. Each file says which.
 
 pub mod arena;
+pub mod binding;
+pub mod device;
 pub mod provider;
 pub mod session;
 pub mod signature;
+pub mod strings;
 pub mod value;
 
 use std::{
@@ -16,13 +19,22 @@ use ort::sys;
 
 use crate::words::printable;
 
-/// The engine's text for a failed call. Its code is left unread: the crate's enum lacks the newer ones.
-#[derive(Debug)]
-pub struct Status(pub String);
+/// The engine's word on a failed call. The code is read as a number: the crate's enum lacks the newer ones.
+#[derive(Debug, Clone)]
+pub struct Status {
+    pub code: i32,
+    pub text: String,
+}
+
+impl Status {
+    pub fn new(text: impl fmt::Display) -> Self {
+        Self { code: sys::OrtErrorCode::ORT_FAIL as i32, text: text.to_string() }
+    }
+}
 
 impl fmt::Display for Status {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
+        f.write_str(&printable(self.text.trim_end()))
     }
 }
 
@@ -50,11 +62,13 @@ pub(crate) use {call, fetch};
 pub unsafe fn check(status: sys::OrtStatusPtr) -> Outcome<()> {
     #[cold]
     unsafe fn take(status: *mut sys::OrtStatus) -> Status {
-        // SAFETY: the caller owns `status`, and the message is copied before it is released.
+        // SAFETY: the caller owns `status`, the message is copied before it is released, and the C enum is an `int`.
         unsafe {
-            let message = text((ort::api().GetErrorMessage)(status));
+            let code_of: unsafe extern "system" fn(*const sys::OrtStatus) -> i32 =
+                std::mem::transmute(ort::api().GetErrorCode as *const ());
+            let taken = Status { code: code_of(status), text: text((ort::api().GetErrorMessage)(status)) };
             (ort::api().ReleaseStatus)(status);
-            Status(printable(message.trim_end()))
+            taken
         }
     }
     // SAFETY: as the caller promised.
@@ -71,7 +85,7 @@ unsafe fn text(pointer: *const c_char) -> String {
 /// The engine would stop reading at a NUL, and act on what came before it.
 pub fn c_string(text: impl AsRef<[u8]>) -> Outcome<CString> {
     let text = text.as_ref();
-    CString::new(text).map_err(|_| Status(format!("{:?} holds a NUL character", String::from_utf8_lossy(text))))
+    CString::new(text).map_err(|_| Status::new(format!("{:?} holds a NUL character", String::from_utf8_lossy(text))))
 }
 
 fn default_allocator() -> Outcome<*mut sys::OrtAllocator> {
@@ -119,7 +133,7 @@ impl<T> Drop for Handle<T> {
 }
 
 fn missing() -> Status {
-    Status("the engine returned no object".into())
+    Status::new("the engine returned no object")
 }
 
 /// Keys and values as the two arrays that the C API takes.

@@ -8,9 +8,14 @@ use std::{
     ptr,
 };
 
-use ort::{AsPointer, environment::Environment, session::builder::SessionBuilder, sys};
+use ort::{
+    AsPointer,
+    environment::Environment,
+    session::builder::{PrepackedWeights, SessionBuilder},
+    sys,
+};
 
-use super::{Handle, Outcome, c_string, call, fetch};
+use super::{Handle, Outcome, c_string, call, fetch, slice, text, value::Value};
 
 /// Where the engine reads a model from.
 #[derive(Clone, Copy)]
@@ -21,8 +26,42 @@ pub enum ModelInput<'a> {
 
 pub struct EngineSession {
     handle: Handle<sys::OrtSession>,
-    /// Owns what the session was given, such as operator domains and loggers.
-    _builder: SessionBuilder,
+    _builder: Builder,
+}
+
+/// The crate's builder, with all else that must outlive the session. The crate would take only its own values.
+pub struct Builder {
+    /// Owns what it was given, such as operator domains and loggers.
+    pub options: SessionBuilder,
+    pub prepacked: Option<PrepackedWeights>,
+    values: Vec<Value>,
+}
+
+impl Builder {
+    pub fn new(options: SessionBuilder, prepacked: Option<PrepackedWeights>) -> Self {
+        Self { options, prepacked, values: Vec::new() }
+    }
+
+    /// Has the session use `value` for an initializer, where it lies.
+    pub fn share_initializer(&mut self, name: &str, value: Value) -> Outcome<()> {
+        // SAFETY: the name is copied, and the value is kept.
+        unsafe { call!(AddInitializer(self.options.ptr_mut(), c_string(name)?.as_ptr(), value.as_ptr())) }
+            .map(|()| self.values.push(value))
+    }
+
+    /// Supplies an initializer that the model keeps in an external file.
+    pub fn supply_initializer(&mut self, name: &str, value: Value) -> Outcome<()> {
+        let (name, pointer) = (c_string(name)?, value.as_ptr().cast_const());
+        // SAFETY: one name, which is copied, and one value, which is kept.
+        unsafe { call!(AddExternalInitializers(self.options.ptr_mut(), &name.as_ptr(), &pointer, 1)) }
+            .map(|()| self.values.push(value))
+    }
+
+    /// The crate does this only in its own `commit`.
+    pub fn use_shared_threads(&mut self) -> Outcome<()> {
+        // SAFETY: the options are live.
+        unsafe { call!(DisablePerSessionThreads(self.options.ptr_mut())) }
+    }
 }
 
 // SAFETY: the engine lets any thread use or release a session. The builder is never touched again, only dropped, as
@@ -46,22 +85,50 @@ unsafe impl Send for RunArguments {}
 unsafe impl Sync for RunArguments {}
 
 impl EngineSession {
-    pub fn create(environment: &Environment, builder: SessionBuilder, model: ModelInput) -> Outcome<Self> {
-        let (environment, options) = (environment.ptr(), builder.ptr());
-        // SAFETY: the environment, options and model are live during the call, and the session is ours to release.
+    pub fn create(environment: &Environment, builder: Builder, model: ModelInput) -> Outcome<Self> {
+        let (environment, options) = (environment.ptr(), builder.options.ptr());
+        let prepacked = builder.prepacked.as_ref().map(|container| container.ptr().cast_mut());
+        let path = |path: &Path| c_string(path.as_os_str().as_bytes());
+        // SAFETY: the environment, options and model are live during the call, the builder keeps the container, and
+        // the session is ours to release.
         let handle = unsafe {
-            let session = match model {
-                ModelInput::File(path) => {
-                    let path = c_string(path.as_os_str().as_bytes())?;
-                    fetch!(CreateSession(environment, path.as_ptr(), options))
+            let session = match (model, prepacked) {
+                (ModelInput::File(file), None) => fetch!(CreateSession(environment, path(file)?.as_ptr(), options)),
+                (ModelInput::File(file), Some(container)) => {
+                    fetch!(CreateSessionWithPrepackedWeightsContainer(
+                        environment,
+                        path(file)?.as_ptr(),
+                        options,
+                        container
+                    ))
                 }
-                ModelInput::Bytes(bytes) => {
+                (ModelInput::Bytes(bytes), None) => {
                     fetch!(CreateSessionFromArray(environment, bytes.as_ptr().cast(), bytes.len(), options))
+                }
+                (ModelInput::Bytes(bytes), Some(container)) => {
+                    let (data, len) = (bytes.as_ptr().cast(), bytes.len());
+                    fetch!(CreateSessionFromArrayWithPrepackedWeightsContainer(
+                        environment,
+                        data,
+                        len,
+                        options,
+                        container
+                    ))
                 }
             };
             Handle::new(session?, ort::api().ReleaseSession)?
         };
         Ok(Self { handle, _builder: builder })
+    }
+
+    /// The providers that were given nodes, if the session was told to record that.
+    pub fn assigned_providers(&self) -> Outcome<Vec<String>> {
+        let mut parts = ptr::null();
+        // SAFETY: the session is live, and owns the `count` parts and their names.
+        unsafe {
+            let count = fetch!(Session_GetEpGraphAssignmentInfo(self.as_ptr(), &mut parts))?;
+            slice(parts, count).iter().map(|&part| Ok(text(fetch!(EpAssignedSubgraph_GetEpName(part))?))).collect()
+        }
     }
 
     #[inline]
@@ -95,13 +162,4 @@ impl EngineSession {
         // SAFETY: one key and one value, both C strings.
         unsafe { call!(SetEpDynamicOptions(self.as_ptr(), &key.as_ptr(), &value.as_ptr(), 1)) }
     }
-}
-
-/// Adds a config entry to options that another thread may be terminating, which the crate's `&mut` rules out.
-///
-/// # Safety
-/// No run is using `options`, and no other thread is adding to them.
-pub unsafe fn add_run_entry(options: &ort::session::RunOptions, key: &CStr, value: &CStr) -> Outcome<()> {
-    // SAFETY: as the caller promised; terminating touches a different field.
-    unsafe { call!(AddRunConfigEntry(options.ptr().cast_mut(), key.as_ptr(), value.as_ptr())) }
 }

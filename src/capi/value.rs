@@ -5,24 +5,35 @@ use std::{
     ffi::c_void,
     mem::transmute,
     ptr::{self, NonNull},
-    sync::OnceLock,
+    sync::{Arc, OnceLock},
 };
 
 use ort::{memory::MemoryInfo, sys};
 
-use super::{Outcome, Status, call, check, default_allocator, fetch, missing, slice};
+use super::{Outcome, Status, call, check, default_allocator, device::is_host, fetch, missing, slice};
 use crate::{
     ErrorKind, Result,
+    engine::{self, Device},
     error::{Blame, fail},
     process,
     value::{Element, Primitive},
 };
 
 /// A tensor, sequence, map or empty optional that the engine holds.
-#[derive(Debug)]
 pub struct Value {
     pointer: NonNull<sys::OrtValue>,
     generation: u32,
+    /// Boxed, so that the common value stays small.
+    more: Option<Box<More>>,
+}
+
+#[derive(Default)]
+struct More {
+    device: Option<&'static Device>,
+    /// Keeps the memory alive, if the value does not own it.
+    keeper: Option<Arc<dyn Send + Sync>>,
+    /// Whether the keeper owns the value itself.
+    is_shared: bool,
 }
 
 // SAFETY: a value is tied to no thread, and is changed only through `&mut`.
@@ -30,7 +41,15 @@ unsafe impl Send for Value {}
 // SAFETY: as above.
 unsafe impl Sync for Value {}
 
-/// A tensor's type, shape and memory.
+/// A tensor's type and shape, and its address, which on a device may be only a handle.
+#[derive(Debug, Clone, Copy)]
+pub struct Layout<'a> {
+    pub element: Element,
+    pub shape: &'a [usize],
+    pub address: *mut u8,
+}
+
+/// A host tensor's type, shape and memory.
 #[derive(Debug, Clone, Copy)]
 pub struct TensorView<'a> {
     pub element: Element,
@@ -90,13 +109,13 @@ type Wrap = unsafe extern "system" fn(
 
 const _: () = assert!(size_of::<usize>() == size_of::<i64>(), "shapes cross to the engine without conversion");
 
-fn host_memory() -> *const sys::OrtMemoryInfo {
+pub(super) fn host_memory() -> *const sys::OrtMemoryInfo {
     static ADDRESS: OnceLock<usize> = OnceLock::new();
     let leak = || ort::AsPointer::ptr(Box::leak(Box::<MemoryInfo>::default())).expose_provenance();
     ptr::with_exposed_provenance(*ADDRESS.get_or_init(leak))
 }
 
-fn described<T>(outcome: Outcome<T>) -> Result<T> {
+pub(super) fn described<T>(outcome: Outcome<T>) -> Result<T> {
     outcome.blame(ErrorKind::Run, "cannot make or read a value")
 }
 
@@ -106,7 +125,40 @@ impl Value {
     #[inline]
     pub(crate) unsafe fn from_raw(pointer: *mut sys::OrtValue) -> Outcome<Self> {
         let pointer = NonNull::new(pointer).ok_or_else(missing)?;
-        Ok(Self { pointer, generation: process::generation() })
+        Ok(Self { pointer, generation: process::generation(), more: None })
+    }
+
+    /// This value, holding on to `owner`.
+    pub fn keeping(mut self, owner: impl Send + Sync + 'static) -> Self {
+        self.more.get_or_insert_default().keeper = Some(Arc::new(owner));
+        self
+    }
+
+    /// Another handle to the same value.
+    pub fn share(self: &Arc<Self>) -> Self {
+        let more = More { device: self.device(), keeper: Some(self.clone()), is_shared: true };
+        Self { pointer: self.pointer, generation: self.generation, more: Some(more.into()) }
+    }
+
+    /// Where the value is, if not on the host.
+    #[inline]
+    pub fn device(&self) -> Option<&'static Device> {
+        self.more.as_ref()?.device
+    }
+
+    fn on(mut self, device: Option<&'static Device>) -> Self {
+        if device.is_some() {
+            self.more.get_or_insert_default().device = device;
+        }
+        self
+    }
+
+    /// Notes that an output is on `device`, unless the engine made it on the host after all.
+    pub(crate) fn perhaps_on(self, device: &'static Device) -> Self {
+        // SAFETY: the value is live, and only a tensor has a shape; the description lasts as long as it does.
+        let elsewhere = self.layout().is_ok()
+            && unsafe { fetch!(GetTensorMemoryInfo(self.as_ptr())).is_ok_and(|memory| !is_host(memory)) };
+        self.on(elsewhere.then_some(device))
     }
 
     #[inline]
@@ -116,14 +168,23 @@ impl Value {
 
     /// A host tensor of empty strings, or of numbers that the caller must write before anything reads them.
     pub(crate) fn allocate(element: Element, shape: &[usize]) -> Result<Self> {
-        crate::engine::started()?;
+        Self::allocate_on(None, element, shape)
+    }
+
+    /// The same, on a device or the host.
+    pub(crate) fn allocate_on(device: Option<&'static Device>, element: Element, shape: &[usize]) -> Result<Self> {
+        let (engine, _turn) = (engine::started()?, device.map(Device::take_turn).transpose()?);
+        if let Some(device) = device.filter(|_| !element.is_plain()) {
+            fail!(Input, "{device} cannot hold {element}");
+        }
+        let allocator = device.map_or_else(default_allocator, |device| device.memory.allocator(&engine.environment));
         // SAFETY: the C enum is an `int`, so the two signatures are one; the shape is `shape.len()` 64-bit integers,
         // and the engine refuses any that is negative or too large.
-        described(default_allocator().and_then(|allocator| unsafe {
+        described(allocator.and_then(|allocator| unsafe {
             let allocate: Allocate = transmute(ort::api().CreateTensorAsOrtValue as *const ());
             let mut value = ptr::null_mut();
             check(allocate(allocator, shape.as_ptr().cast(), shape.len(), element.engine_code(), &mut value))?;
-            Self::from_raw(value)
+            Self::from_raw(value).map(|value| value.on(device))
         }))
     }
 
@@ -133,15 +194,58 @@ impl Value {
     /// `data` holds `shape` elements, aligned, in row-major order, for as long as the engine may use the value.
     #[inline]
     pub unsafe fn borrow(element: Element, shape: &[usize], data: *mut u8) -> Result<Self> {
-        crate::engine::started()?;
+        // SAFETY: as the caller promised.
+        unsafe { Self::borrow_on(None, element, shape, data) }
+    }
+
+    /// The same, on a device or the host.
+    ///
+    /// # Safety
+    /// As for [`Self::borrow`], with `data` in that place.
+    #[inline]
+    pub unsafe fn borrow_on(
+        device: Option<&'static Device>,
+        element: Element,
+        shape: &[usize],
+        data: *mut u8,
+    ) -> Result<Self> {
+        engine::started()?;
+        let memory = device.map_or_else(host_memory, |device| device.memory.as_ptr());
         let len = element.byte_len(shape.iter().product());
         // SAFETY: the signature and shape are as in `allocate`, and the caller answers for `data`.
         described(unsafe {
             let wrap: Wrap = transmute(ort::api().CreateTensorWithDataAsOrtValue as *const ());
             let (mut value, dims, code) = (ptr::null_mut(), shape.as_ptr().cast(), element.engine_code());
-            check(wrap(host_memory(), data.cast(), len, dims, shape.len(), code, &mut value))
-                .and_then(|()| Self::from_raw(value))
+            check(wrap(memory, data.cast(), len, dims, shape.len(), code, &mut value))
+                .and_then(|()| Self::from_raw(value).map(|value| value.on(device)))
         })
+    }
+
+    /// A copy of a tensor, on a device or the host.
+    pub fn copy_to(&self, device: Option<&'static Device>) -> Result<Self> {
+        let layout = self.layout()?;
+        match (self.device(), device) {
+            (None, None) if layout.element == Element::String => Self::from_strings(layout.shape, &self.texts()?),
+            (None, None) => Self::from_bytes(layout.element, layout.shape, self.tensor()?.bytes()),
+            _ => Self::allocate_on(device, layout.element, layout.shape)
+                .and_then(|copy| copy.copy_from(self).map(|()| copy)),
+        }
+    }
+
+    /// Overwrites a tensor from another of its type and shape. One of them is on a device, where nothing holds a slice.
+    pub(crate) fn copy_from(&self, source: &Self) -> Result<()> {
+        let (place, engine) = match (source.device(), self.device()) {
+            (Some(from), Some(to)) if from.provider != to.provider => return self.copy_from(&source.copy_to(None)?),
+            (Some(place), _) | (_, Some(place)) if !self.layout()?.shape.contains(&0) => (place, engine::started()?),
+            _ => return Ok(()),
+        };
+        let (_turn, _inside) = (place.take_turn()?, process::exit::enter_engine()?);
+        let (from, mut to) = (source.as_ptr().cast_const(), self.as_ptr().cast_const());
+        // SAFETY: one live tensor on each side, whose sizes the engine compares. With no stream, it returns when done.
+        unsafe {
+            call!(CopyTensors(ort::AsPointer::ptr(&*engine.environment).cast_mut(), &from, &mut to, ptr::null_mut(), 1))
+        }
+        .blame(ErrorKind::Provider, format_args!("cannot copy to or from {place}"))
     }
 
     /// A tensor holding a copy of `bytes`, which are laid out as the engine stores `element`.
@@ -160,15 +264,6 @@ impl Value {
         Self::from_bytes(T::ELEMENT, shape, unsafe { slice(numbers.as_ptr().cast(), size_of_val(numbers)) })
     }
 
-    pub fn from_strings(shape: &[usize], strings: &[impl AsRef<str>]) -> Result<Self> {
-        let mut value = Self::allocate(Element::String, shape)?;
-        if shape.iter().product::<usize>() != strings.len() {
-            fail!(Input, "the shape {shape:?} does not fit {} strings", strings.len());
-        }
-        strings.iter().enumerate().try_for_each(|(index, text)| value.set_string(index, text.as_ref()))?;
-        Ok(value)
-    }
-
     /// A sequence of one item or more. The engine makes no empty one: see `session::empty_sequence`.
     pub fn sequence(items: &[Value]) -> Result<Self> {
         Self::compose(&items.iter().map(Self::as_ptr).collect::<Vec<_>>(), sys::ONNXType::ONNX_TYPE_SEQUENCE)
@@ -180,7 +275,7 @@ impl Value {
     }
 
     fn compose(parts: &[*mut sys::OrtValue], kind: sys::ONNXType) -> Result<Self> {
-        crate::engine::started()?;
+        engine::started()?;
         // SAFETY: the parts are live values, which the engine copies or shares by count.
         unsafe { fetch!(CreateValue(parts.as_ptr().cast(), parts.len(), kind)).and_then(|value| Self::from_raw(value)) }
             .blame(ErrorKind::Input, "the engine cannot hold this value")
@@ -192,12 +287,22 @@ impl Value {
         unsafe { fetch!(HasValue(self.as_ptr())) }.is_ok_and(|present| present != 0)
     }
 
-    fn require_present(&self) -> Outcome<()> {
-        if self.is_present() { Ok(()) } else { Err(Status("the optional is empty".into())) }
+    pub(super) fn require_present(&self) -> Outcome<()> {
+        if self.is_present() { Ok(()) } else { Err(Status::new("the optional is empty")) }
     }
 
+    /// A tensor on the host.
     #[inline]
     pub fn tensor(&self) -> Result<TensorView<'_>> {
+        if let Some(device) = self.device() {
+            fail!(Input, "the tensor is on {device}; copy it to the host first");
+        }
+        self.layout().map(|Layout { element, shape, address }| TensorView { element, shape, data: address })
+    }
+
+    /// A tensor in any place.
+    #[inline]
+    pub fn layout(&self) -> Result<Layout<'_>> {
         let (mut code, mut dims, mut rank) = (0i32, ptr::null(), 0);
         // SAFETY: the value is live and present, the C enum is an `int`, and the sizes of a real tensor are not
         // negative and last as long as it does.
@@ -209,9 +314,9 @@ impl Value {
                 &mut rank
             ))?;
             let element = Element::from_engine_code(code);
-            let element = element.ok_or_else(|| Status(format!("element type {code} is newer than corten")))?;
-            let data = fetch!(GetTensorMutableData(self.as_ptr()))?.cast();
-            Ok(TensorView { element, shape: slice(dims.cast(), rank), data })
+            let element = element.ok_or_else(|| Status::new(format!("element type {code} is newer than corten")))?;
+            let address = fetch!(GetTensorMutableData(self.as_ptr()))?.cast();
+            Ok(Layout { element, shape: slice(dims.cast(), rank), address })
         }))
     }
 
@@ -220,36 +325,6 @@ impl Value {
         let len = view.byte_len();
         // SAFETY: the tensor has `len` bytes, and `self` is borrowed uniquely.
         Ok(if len == 0 { &mut [] } else { unsafe { std::slice::from_raw_parts_mut(view.data, len) } })
-    }
-
-    /// Sets one element of a string tensor. Unlike the engine's bulk call, this keeps NULs.
-    pub(crate) fn set_string(&mut self, index: usize, text: &str) -> Result<()> {
-        // SAFETY: the engine checks the type and index, and returns a buffer of the length asked for.
-        described(unsafe {
-            fetch!(GetResizedStringTensorElementBuffer(self.as_ptr(), index, text.len()))
-                .map(|buffer| ptr::copy_nonoverlapping(text.as_ptr(), buffer.cast(), text.len()))
-        })
-    }
-
-    /// The total length of a string tensor's elements.
-    pub(crate) fn string_bytes(&self) -> Result<usize> {
-        // SAFETY: the value is live and present, and the engine checks its type.
-        described(self.require_present().and_then(|()| unsafe { fetch!(GetStringTensorDataLength(self.as_ptr())) }))
-    }
-
-    /// Calls `visit` with each element of a string tensor.
-    pub fn for_each_string<E: From<crate::Error>>(
-        &self,
-        mut visit: impl FnMut(&[u8]) -> Result<(), E>,
-    ) -> Result<(), E> {
-        let (count, len) = (self.tensor()?.count(), self.string_bytes()?);
-        let mut text = smallvec::SmallVec::<[u8; 128]>::from_elem(0, len);
-        let mut starts = smallvec::SmallVec::<[usize; 8]>::from_elem(len, count + 1);
-        // SAFETY: the buffers have the lengths given, which the engine checks against the tensor.
-        described(unsafe {
-            call!(GetStringTensorContent(self.as_ptr(), text.as_mut_ptr().cast(), len, starts.as_mut_ptr(), count))
-        })?;
-        starts.windows(2).try_for_each(|span| visit(&text[span[0]..span[1]]))
     }
 
     /// Copies of a sequence's items, or of a map's keys and values as two tensors.
@@ -270,7 +345,8 @@ impl Drop for Value {
     #[inline]
     fn drop(&mut self) {
         // An inherited value is leaked: a thread that did not survive the fork may hold its arena's lock.
-        if self.generation == process::generation() {
+        if self.generation == process::generation() && !self.more.as_ref().is_some_and(|more| more.is_shared) {
+            let _turn = self.device().map(Device::take_turn);
             // SAFETY: we own the value.
             unsafe { (ort::api().ReleaseValue)(self.as_ptr()) }
         }

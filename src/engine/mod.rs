@@ -1,5 +1,6 @@
 //! The engine: one ONNX Runtime library per process, started once and never released.
 
+mod device;
 mod library;
 pub mod log;
 mod provider;
@@ -10,11 +11,13 @@ use std::{
     sync::{Arc, Mutex, OnceLock},
 };
 
+use arc_swap::ArcSwap;
+pub(crate) use device::Turn;
+pub use device::{Device, Hardware};
 pub use library::MINIMUM_MINOR_VERSION;
 pub use log::LogLevel;
-use ort::environment::Environment;
+use ort::environment::{Environment, GlobalThreadPoolOptions};
 pub use provider::Provider;
-pub(crate) use provider::add_providers;
 
 use crate::{
     ErrorKind, Result,
@@ -31,6 +34,32 @@ pub struct Settings {
     pub fallbacks: Vec<(PathBuf, String)>,
     /// The level of sessions that set none.
     pub log_level: Option<LogLevel>,
+    /// The providers of sessions that name none.
+    pub providers: Option<Vec<Provider>>,
+    /// With either count, sessions share one pool of threads. 0 follows the cores that the process may use.
+    pub intra_threads: Option<usize>,
+    pub inter_threads: Option<usize>,
+}
+
+impl Settings {
+    fn shared_threads(&self) -> Result<Option<(usize, usize)>> {
+        if self.intra_threads.or(self.inter_threads).is_none() {
+            return Ok(None);
+        }
+        let intra = thread_count("intra_threads", self.intra_threads.unwrap_or(0))?;
+        Ok(Some((intra, thread_count("inter_threads", self.inter_threads.unwrap_or(1))?)))
+    }
+}
+
+/// The number of threads that an option asks for.
+pub(crate) fn thread_count(option: &str, given: usize) -> Result<usize> {
+    // Beyond this a count is a slip, and starting the threads could take the process down.
+    const MOST_THREADS: usize = 1024;
+    match given {
+        0 => Ok(process::allowed_cores()),
+        1..=MOST_THREADS => Ok(given),
+        _ => fail!(Config, "{option} can be at most {MOST_THREADS}, got {given}"),
+    }
 }
 
 #[derive(Debug)]
@@ -40,6 +69,13 @@ pub struct Engine {
     /// What chose the library: `init`, `CORTEN_ENGINE`, or a fallback's word.
     pub origin: String,
     pub(crate) environment: Arc<Environment>,
+    default_providers: ArcSwap<Vec<Provider>>,
+    shared_threads: Option<(usize, usize)>,
+    /// The provider libraries, by name.
+    libraries: Mutex<Vec<(String, PathBuf)>>,
+    /// The generations of the processes that started the engine, and that first used a provider other than the CPU.
+    started_in: u32,
+    accelerators_used_in: OnceLock<u32>,
 }
 
 static ENGINE: OnceLock<Engine> = OnceLock::new();
@@ -47,6 +83,16 @@ static ENGINE: OnceLock<Engine> = OnceLock::new();
 impl Engine {
     pub fn build_info(&self) -> &'static str {
         ort::info()
+    }
+
+    /// The providers of sessions that name none.
+    pub fn default_providers(&self) -> Vec<Provider> {
+        self.default_providers.load().to_vec()
+    }
+
+    /// The sizes of the shared pools, within and across operators. Their threads are gone in a forked child.
+    pub fn shared_threads(&self) -> Option<(usize, usize)> {
+        self.shared_threads.filter(|_| self.started_in == process::generation())
     }
 }
 
@@ -61,7 +107,7 @@ pub fn started() -> Result<&'static Engine> {
     ENGINE.get().map_or_else(|| init(Settings::default()), Ok)
 }
 
-/// Starts the engine. Once it runs, only the log level can change.
+/// Starts the engine. Once it runs, only the log level and the providers can change.
 pub fn init(settings: Settings) -> Result<&'static Engine> {
     static STARTING: Mutex<()> = Mutex::new(());
     let _no_fork = process::hold_off_fork();
@@ -78,6 +124,13 @@ pub fn init(settings: Settings) -> Result<&'static Engine> {
     {
         fail!(Config, "the engine already runs from {:?}; call init before anything else", engine.path);
     }
+    if settings.shared_threads()?.is_some_and(|wanted| Some(wanted) != engine.shared_threads) {
+        fail!(Config, "the shared thread pool is made when the engine starts; call init before anything else");
+    }
+    if let Some(providers) = settings.providers {
+        providers.iter().try_for_each(|provider| engine.require(&provider.name))?;
+        engine.default_providers.store(providers.into());
+    }
     if let Some(level) = settings.log_level {
         engine.environment.set_log_level(level.into());
     }
@@ -91,11 +144,28 @@ fn start(settings: &Settings) -> Result<Engine> {
         // the Python package sets this at import, so only a C thread of a Rust program could race with it.
         unsafe { env::set_var(TELEMETRY_OFF, "1") };
     }
+    let shared_threads = settings.shared_threads()?;
     let (path, version, origin) = library::choose(settings)?;
     let subject = format!("cannot start the engine {path:?}");
-    let builder = ort::init_from(&path).blame(ErrorKind::Provider, &subject)?;
+    let mut builder = ort::init_from(&path).blame(ErrorKind::Provider, &subject)?;
+    if let Some((intra, inter)) = shared_threads {
+        // This pool can spin for the engine's long default or not at all, and the first burns a core on a live stream.
+        let pool = GlobalThreadPoolOptions::default().with_intra_threads(intra);
+        let pool = pool.and_then(|pool| pool.with_inter_threads(inter)?.with_spin_control(false));
+        builder = builder.with_global_thread_pool(pool.blame(ErrorKind::Config, &subject)?);
+    }
     builder.with_name("corten").with_telemetry(false).with_logger(Arc::new(log::from_engine)).commit();
     let environment = Environment::current().blame(ErrorKind::Provider, &subject)?;
     environment.set_log_level(LogLevel::Warning.into());
-    Ok(Engine { path, version, origin, environment })
+    Ok(Engine {
+        path,
+        version,
+        origin,
+        environment,
+        default_providers: ArcSwap::default(),
+        shared_threads,
+        libraries: Mutex::default(),
+        started_in: process::generation(),
+        accelerators_used_in: OnceLock::new(),
+    })
 }

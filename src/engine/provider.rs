@@ -1,9 +1,12 @@
+use std::path::Path;
+
 use ort::session::builder::SessionBuilder;
 
-use super::Engine;
+use super::{Engine, Hardware};
 use crate::{
-    ErrorKind, Result, capi,
+    Error, ErrorKind, Result, capi,
     error::{Blame, fail},
+    process::{self, lock},
     words::{quoted, suggestion},
 };
 
@@ -50,52 +53,120 @@ impl Provider {
         Ok(Self { name, options })
     }
 
+    pub fn cpu() -> Self {
+        Self { name: CPU.into(), options: Vec::new() }
+    }
+
     pub fn is_cpu(&self) -> bool {
         self.name == CPU
     }
+}
 
-    fn package(&self) -> Option<&'static str> {
-        KNOWN.iter().find(|(own, ..)| self.name.strip_suffix(SUFFIX) == Some(own))?.2
-    }
+fn known(name: &str) -> Option<&'static (&'static str, &'static str, Option<&'static str>)> {
+    KNOWN.iter().find(|(own, ..)| name.strip_suffix(SUFFIX) == Some(own))
+}
+
+/// `cuda` for `CUDAExecutionProvider`. A provider that corten does not know keeps its name.
+pub(super) fn short_name(name: &str) -> &str {
+    known(name).map_or(name, |row| row.1)
 }
 
 impl Engine {
-    /// The providers that this engine has, best first. One may still fail to start, for want of a driver.
+    /// The providers that this engine and the registered libraries have, best first. One may still fail to start,
+    /// for want of a driver.
     pub fn available_providers(&self) -> Result<Vec<String>> {
-        capi::provider::built_in().blame(ErrorKind::Provider, "cannot list the providers")
-    }
-}
-
-/// Adds `providers` in order, then the CPU for whatever they leave, and gives their names.
-pub(crate) fn add_providers(
-    engine: &Engine,
-    mut builder: SessionBuilder,
-    providers: &[Provider],
-    memory_pool: bool,
-) -> Result<(SessionBuilder, Vec<String>)> {
-    let mut names: Vec<String> = Vec::new();
-    let cpu = Provider { name: CPU.into(), options: Vec::new() };
-    for provider in providers.iter().chain([&cpu]) {
-        let (name, available) = (&provider.name, engine.available_providers()?);
-        let subject = format!("cannot start {name}");
-        if names.contains(name) {
-            continue;
-        } else if provider.is_cpu() {
-            // Named outright, or the crate's device policy would choose among the plugins.
-            let devices = engine.environment.devices().filter(|device| device.ep().is_ok_and(|ep| ep == CPU));
-            let arena = ort::ep::CPU::default().with_arena_allocator(memory_pool).build().error_on_failure();
-            builder = builder
-                .with_execution_providers([arena])
-                .and_then(|builder| builder.with_devices(devices.take(1), None))
-                .blame(ErrorKind::Provider, &subject)?;
-        } else if available.contains(name) {
-            capi::provider::append(&mut builder, name, &provider.options).blame(ErrorKind::Provider, &subject)?;
-        } else {
-            let remedy = provider.package().map(|package| format!("; install {package}")).unwrap_or_default();
-            let available = quoted(available.iter().map(String::as_str));
-            fail!(Provider, "{subject}: the {} engine has only {available}{remedy}", engine.origin);
+        let mut names = capi::provider::built_in().blame(ErrorKind::Provider, "cannot list the providers")?;
+        for Hardware { provider, .. } in self.hardware()? {
+            if !names.contains(&provider) {
+                names.insert(names.len().saturating_sub(1), provider);
+            }
         }
-        names.push(name.clone());
+        Ok(names)
     }
-    Ok((builder, names))
+
+    /// Fails, with the remedy, unless the provider is available.
+    pub fn require(&self, name: &str) -> Result<()> {
+        let available = self.available_providers()?;
+        if available.iter().any(|available| available == name) {
+            return Ok(());
+        } else if lock(&self.libraries).iter().any(|(registered, _)| registered == name) {
+            fail!(Provider, "cannot start {name}: its library is loaded, but finds no device or driver");
+        }
+        let remedy =
+            known(name).and_then(|row| row.2).map(|package| format!("; install {package}")).unwrap_or_default();
+        let available = quoted(available.iter().map(String::as_str));
+        fail!(Provider, "cannot start {name}: the {} engine has only {available}{remedy}", self.origin)
+    }
+
+    /// Loads a provider's plugin library for good. Doing so again with the same name and file does nothing.
+    pub fn register_provider_library(&self, name: &str, path: &Path) -> Result<()> {
+        let subject = format!("cannot register {path:?} as {name:?}");
+        let path = path.canonicalize().blame(ErrorKind::Provider, &subject)?;
+        let _no_fork = process::hold_off_fork();
+        let mut libraries = lock(&self.libraries);
+        match libraries.iter().find(|(registered, _)| registered == name) {
+            Some((_, first)) if *first == path => return Ok(()),
+            Some((_, first)) => fail!(Provider, "{subject}: that name belongs to {first:?}"),
+            None => self.environment.register_ep_library(name, &path).blame(ErrorKind::Provider, &subject)?,
+        };
+        libraries.push((name.into(), path));
+        Ok(())
+    }
+
+    /// Drivers keep threads and handles that a fork does not copy, so a child of a process that used one cannot.
+    pub(super) fn claim_accelerators(&self) -> Result<()> {
+        if *self.accelerators_used_in.get_or_init(process::generation) != process::generation() {
+            fail!(
+                Provider,
+                "only the CPU provider works in a fork of a process that used another; start workers with spawn, or load after the fork"
+            );
+        }
+        Ok(())
+    }
+
+    /// Adds `providers` in order, then the CPU for whatever they leave, and gives their names.
+    pub(crate) fn add_providers(&self, builder: &mut SessionBuilder, providers: &[Provider]) -> Result<Vec<String>> {
+        let mut names: Vec<String> = Vec::new();
+        let built_in = capi::provider::built_in().blame(ErrorKind::Provider, "cannot list the providers")?;
+        for provider @ Provider { name, options } in providers.iter().chain([&Provider::cpu()]) {
+            if names.contains(name) {
+                continue;
+            } else if !provider.is_cpu() {
+                self.require(name)?;
+                self.claim_accelerators()?;
+            }
+            // The CPU is named outright too, or the crate's device policy would choose among the plugins.
+            match provider.is_cpu() || !built_in.contains(name) {
+                true => {
+                    let (hardware, options) = self.choose_hardware(provider)?;
+                    hardware.append_to(&self.environment, builder, &options)
+                }
+                false => capi::provider::append(builder, name, options),
+            }
+            .map_err(|status| {
+                Error::from_engine(ErrorKind::Provider, status).about(format_args!("cannot start {name}"))
+            })?;
+            names.push(name.clone());
+        }
+        Ok(names)
+    }
+
+    /// A plugin takes a device where a built-in provider takes these two options. Gives it, and the other options.
+    fn choose_hardware(&self, Provider { name, options }: &Provider) -> Result<(Hardware, Vec<(String, String)>)> {
+        let (choices, others): (Vec<_>, _) =
+            options.iter().cloned().partition(|(key, _)| matches!(&**key, "device_type" | "device_id"));
+        let choice = |wanted: &str| choices.iter().find(|(key, _)| key == wanted).map(|(_, value)| value.as_str());
+        let index = choice("device_id").unwrap_or("0").parse().blame(ErrorKind::Config, "device_id")?;
+        let all: Vec<_> = self.hardware()?.into_iter().filter(|hardware| hardware.provider == *name).collect();
+        let suits =
+            |hardware: &&Hardware| choice("device_type").is_none_or(|kind| kind.eq_ignore_ascii_case(hardware.kind));
+        match all.iter().filter(suits).nth(index) {
+            Some(hardware) => Ok((hardware.clone(), others)),
+            None => fail!(
+                Provider,
+                "cannot start {name}: no device fits {choices:?}; it has {}",
+                quoted(all.iter().map(|it| it.kind))
+            ),
+        }
+    }
 }

@@ -4,7 +4,7 @@
 
 use std::collections::HashSet;
 
-use super::proto::{Graph, Node};
+use super::{Model, proto::Graph};
 
 /// Operators whose cost and output shapes follow from the shapes of their inputs.
 const BY_SHAPE: &str = "Abs Acos Acosh Add And ArgMax ArgMin Asin Asinh Atan Atanh AveragePool BatchNormalization \
@@ -27,15 +27,15 @@ const BY_SHAPE_OF_FIRST: &str = "Dropout Expand OneHot Pad ReduceL1 ReduceL2 Red
 /// The same, so long as no input does.
 const BY_VALUE: &str = "Constant ConstantOfShape EyeLike NonZero Range";
 
-/// Whether a node is random, or comes from a library of which we know nothing.
-pub fn may_have_state(node: &Node) -> bool {
-    let is_random = node.op_type.starts_with(b"Random")
-        || matches!(&*node.op_type, b"Bernoulli" | b"Multinomial" | b"Sampling")
-        || node.op_type == b"Dropout" && node.inputs.len() > 2;
-    is_random || !(node.is_standard() || matches!(&*node.domain, b"ai.onnx.ml" | b"com.microsoft"))
+impl Model {
+    /// Whether input shapes settle the cost of a run, and its output shapes.
+    pub(crate) fn is_predictable(&self) -> bool {
+        let alone = self.structure().filter(|structure| structure.functions.is_empty());
+        alone.and_then(|structure| structure.graph.as_deref()).is_some_and(follows_from_shapes)
+    }
 }
 
-pub fn follows_from_shapes(graph: &Graph) -> bool {
+fn follows_from_shapes(graph: &Graph) -> bool {
     let names = |list: &'static str| list.split(' ').map(str::as_bytes).collect::<HashSet<_>>();
     let (by_shape, by_first, by_value) = (names(BY_SHAPE), names(BY_SHAPE_OF_FIRST), names(BY_VALUE));
 
@@ -44,7 +44,7 @@ pub fn follows_from_shapes(graph: &Graph) -> bool {
     for input in &graph.inputs {
         settled.remove(&*input.name);
     }
-    graph.nodes.iter().all(|node: &Node| {
+    graph.nodes().all(|node| {
         let op = &*node.op_type;
         let settled_from = |first: usize| node.inputs.iter().skip(first).all(|name| settled.contains(&**name));
         let reads_only_shape = matches!(op, b"Shape" | b"Size");
@@ -62,7 +62,10 @@ pub fn follows_from_shapes(graph: &Graph) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::{super::proto::ValueInfo, *};
+    use super::{
+        super::proto::{Node, ValueInfo},
+        *,
+    };
 
     fn graph(nodes: &[(&str, &[&str], &str)]) -> Graph {
         let node = |&(op, inputs, output): &(&str, &[&str], &str)| Node {
@@ -72,7 +75,7 @@ mod tests {
             ..Node::default()
         };
         let inputs = vec![ValueInfo { name: "x".into(), r#type: None }];
-        Graph { nodes: nodes.iter().map(node).collect(), inputs, ..Graph::default() }
+        Graph { nodes: nodes.iter().map(node).map(Into::into).collect(), inputs, ..Graph::default() }
     }
 
     #[test]

@@ -2,18 +2,15 @@
 
 use std::{
     fs::{self, File},
-    io::{self, Read},
+    io,
     os::unix::fs::{FileExt, MetadataExt},
     path::{Path, PathBuf},
+    time::{Duration, UNIX_EPOCH},
 };
 
 use bytes::Buf;
-use xxhash_rust::xxh3::Xxh3;
 
-use crate::{
-    Error, ErrorKind, Result,
-    error::{Blame, fail},
-};
+use crate::{Error, ErrorKind, Result, error::fail};
 
 /// A file as it was at one moment. Its change time moves on with any write, even one that restores the other times.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -47,18 +44,14 @@ impl Stamp {
         File::open(&self.path).map_err(|error| unreadable(&self.path, &error))
     }
 
-    pub fn read(&self) -> Result<Vec<u8>> {
-        let mut bytes = Vec::new();
-        self.open()?.read_to_end(&mut bytes).map_err(|error| unreadable(&self.path, &error))?;
-        self.verify()?;
-        Ok(bytes)
-    }
-
-    pub fn hash_into(&self, hasher: &mut Xxh3) -> Result<()> {
-        self.verify()?;
-        let mut reader = io::BufReader::with_capacity(1 << 18, self.open()?);
-        io::copy(&mut reader, hasher).blame(ErrorKind::Model, format_args!("cannot read {:?}", self.path))?;
-        self.verify()
+    /// Names this state of the file, if it has stood long enough that a write would show in its change time.
+    pub fn settled_name(&self) -> Option<String> {
+        // A file system that keeps no nanoseconds may count in steps of two seconds.
+        let tick = Duration::from_millis(if self.changed.1 == 0 { 2000 } else { 20 });
+        let changed = UNIX_EPOCH.checked_add(Duration::new(self.changed.0.try_into().ok()?, self.changed.1 as u32))?;
+        let (Self { identity: (device, inode), changed: (seconds, nanoseconds), len, .. }, age) =
+            (self, changed.elapsed().ok()?);
+        (age > tick).then(|| format!("{device:x}-{inode:x}-{len:x}-{seconds:x}-{nanoseconds:x}"))
     }
 }
 
@@ -75,8 +68,8 @@ const WINDOW: usize = 16 << 10;
 
 /// A file as a buffer that reads only what is not skipped. A mapping would do the same, but kills the process if the
 /// file is cut short meanwhile.
-pub struct FileBuffer {
-    file: File,
+pub struct FileBuffer<'a> {
+    file: &'a File,
     len: usize,
     position: usize,
     window: Box<[u8; WINDOW]>,
@@ -85,12 +78,11 @@ pub struct FileBuffer {
     pub failure: Option<io::Error>,
 }
 
-impl FileBuffer {
-    pub fn new(stamp: &Stamp) -> Result<Self> {
-        let (file, len, window) = (stamp.open()?, stamp.len as usize, Box::new([0; WINDOW]));
-        let mut buffer = Self { file, len, position: 0, window, window_start: 0, failure: None };
+impl<'a> FileBuffer<'a> {
+    pub fn new(file: &'a File, len: usize) -> Self {
+        let mut buffer = Self { file, len, position: 0, window: Box::new([0; WINDOW]), window_start: 0, failure: None };
         buffer.refill();
-        Ok(buffer)
+        buffer
     }
 
     fn refill(&mut self) {
@@ -103,7 +95,7 @@ impl FileBuffer {
     }
 }
 
-impl Buf for FileBuffer {
+impl Buf for FileBuffer<'_> {
     #[inline]
     fn remaining(&self) -> usize {
         self.len - self.position

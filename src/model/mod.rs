@@ -1,12 +1,29 @@
-//! Model files, read without the engine.
+//! Model files, read and changed without the engine.
 
+pub(crate) mod content;
 mod cost;
-mod file;
+pub(crate) mod dot;
+mod edit;
+mod external;
+mod facts;
+pub(crate) mod file;
+pub(crate) mod fresh;
+mod listed;
+pub(crate) mod memory;
+mod mixing;
+pub(crate) mod patch;
+mod placed;
 pub(crate) mod proto;
-mod reader;
+pub(crate) mod reader;
 mod sniff;
 mod source;
+pub(crate) mod subnormal;
 pub(crate) mod zipmap;
 
+pub use edit::{Editor, NewNode};
+pub use external::External;
+pub use facts::{Facts, Weight};
+pub use fresh::AttributeValue;
+pub use memory::Shapes;
 pub use source::{Model, Source};
 pub use zipmap::Labels;

@@ -3,12 +3,14 @@
 //! Names are bytes, since the format does not require UTF-8. Never encode a user's model from these types: all that
 //! they leave out would be lost.
 
-use std::ops::{Deref, Range};
+use std::collections::HashSet;
 
-use bytes::{Buf, BufMut};
-use prost::{
-    DecodeError, Message,
-    encoding::{DecodeContext, WireType},
+use prost::Message;
+
+use super::{listed::Listed, placed::Placed};
+use crate::{
+    Element,
+    value::{Dim, ValueType},
 };
 
 pub type Name = Vec<u8>;
@@ -17,12 +19,14 @@ pub type Name = Vec<u8>;
 pub struct Model {
     #[prost(int64, tag = "1")]
     pub ir_version: i64,
+    #[prost(bytes, tag = "2")]
+    pub producer: Name,
     #[prost(message, tag = "7")]
     pub graph: Option<Placed<Graph>>,
     #[prost(message, repeated, tag = "8")]
     pub opsets: Vec<Opset>,
     #[prost(message, repeated, tag = "25")]
-    pub functions: Vec<Function>,
+    pub functions: Vec<Placed<Function>>,
 }
 
 #[derive(Message)]
@@ -35,16 +39,20 @@ pub struct Opset {
 
 #[derive(Message)]
 pub struct Function {
+    #[prost(bytes, tag = "1")]
+    pub name: Name,
+    #[prost(bytes, tag = "10")]
+    pub domain: Name,
     #[prost(message, repeated, tag = "7")]
-    pub nodes: Vec<Node>,
+    pub nodes: Vec<Placed<Node>>,
 }
 
 #[derive(Message)]
 pub struct Graph {
     #[prost(message, repeated, tag = "1")]
-    pub nodes: Vec<Node>,
+    pub nodes: Vec<Placed<Node>>,
     #[prost(message, repeated, tag = "5")]
-    pub initializers: Vec<Tensor>,
+    pub initializers: Vec<Placed<Tensor>>,
     #[prost(message, repeated, tag = "11")]
     pub inputs: Vec<ValueInfo>,
     #[prost(message, repeated, tag = "12")]
@@ -56,8 +64,21 @@ pub struct Graph {
 }
 
 impl Graph {
+    pub fn nodes(&self) -> impl Iterator<Item = &Node> {
+        self.nodes.iter().map(|node| &**node)
+    }
+
+    /// The inputs that have no initializer, and so must be fed.
+    pub fn fed_inputs(&self) -> Vec<&ValueInfo> {
+        let stored: HashSet<_> = self.initializers.iter().map(|tensor| &tensor.name).collect();
+        self.inputs.iter().filter(|input| !stored.contains(&input.name)).collect()
+    }
+
     pub const NODES: u32 = 1;
+    pub const INITIALIZERS: u32 = 5;
+    pub const INPUTS: u32 = 11;
     pub const OUTPUTS: u32 = 12;
+    pub const VALUE_INFOS: u32 = 13;
 }
 
 #[derive(Message)]
@@ -66,10 +87,12 @@ pub struct Node {
     pub inputs: Vec<Name>,
     #[prost(bytes, repeated, tag = "2")]
     pub outputs: Vec<Name>,
+    #[prost(bytes, tag = "3")]
+    pub name: Name,
     #[prost(bytes, tag = "4")]
     pub op_type: Name,
     #[prost(message, repeated, tag = "5")]
-    pub attributes: Vec<Attribute>,
+    pub attributes: Vec<Listed>,
     #[prost(bytes, tag = "7")]
     pub domain: Name,
 }
@@ -81,21 +104,23 @@ pub struct Attribute {
     #[prost(int64, optional, tag = "3")]
     pub int: Option<i64>,
     #[prost(message, boxed, tag = "5")]
-    pub tensor: Option<Box<Tensor>>,
+    pub tensor: Option<Box<Placed<Tensor>>>,
     #[prost(message, boxed, tag = "6")]
-    pub graph: Option<Box<Graph>>,
+    pub graph: Option<Box<Placed<Graph>>>,
     #[prost(message, repeated, tag = "10")]
-    pub tensors: Vec<Tensor>,
+    pub tensors: Vec<Placed<Tensor>>,
     #[prost(message, repeated, tag = "11")]
-    pub graphs: Vec<Graph>,
-    #[prost(int32, tag = "20")]
-    pub kind: i32,
+    pub graphs: Vec<Placed<Graph>>,
     #[prost(message, boxed, tag = "22")]
     pub sparse_tensor: Option<Box<SparseTensor>>,
 }
 
 #[derive(Message)]
 pub struct Tensor {
+    #[prost(int64, repeated, tag = "1")]
+    pub dims: Vec<i64>,
+    #[prost(int32, tag = "2")]
+    pub element: i32,
     #[prost(bytes, tag = "8")]
     pub name: Name,
     #[prost(message, repeated, tag = "13")]
@@ -107,9 +132,11 @@ pub struct Tensor {
 #[derive(Message)]
 pub struct SparseTensor {
     #[prost(message, tag = "1")]
-    pub values: Option<Tensor>,
+    pub values: Option<Placed<Tensor>>,
     #[prost(message, tag = "2")]
-    pub indices: Option<Tensor>,
+    pub indices: Option<Placed<Tensor>>,
+    #[prost(int64, repeated, tag = "3")]
+    pub dims: Vec<i64>,
 }
 
 #[derive(Message)]
@@ -132,6 +159,26 @@ pub struct ValueInfo {
 pub struct Type {
     #[prost(message, tag = "1")]
     pub tensor: Option<TensorType>,
+    #[prost(message, boxed, tag = "4")]
+    pub sequence: Option<Box<Wrapper>>,
+    #[prost(message, boxed, tag = "5")]
+    pub map: Option<Box<MapType>>,
+    #[prost(message, boxed, tag = "9")]
+    pub optional: Option<Box<Wrapper>>,
+}
+
+#[derive(Message)]
+pub struct Wrapper {
+    #[prost(message, tag = "1")]
+    pub inner: Option<Type>,
+}
+
+#[derive(Message)]
+pub struct MapType {
+    #[prost(int32, tag = "1")]
+    pub key: i32,
+    #[prost(message, tag = "2")]
+    pub value: Option<Type>,
 }
 
 #[derive(Message)]
@@ -156,17 +203,95 @@ pub struct Dimension {
     pub name: Name,
 }
 
+/// A name as text, for people.
+pub fn text(name: &[u8]) -> String {
+    String::from_utf8_lossy(name).into_owned()
+}
+
+impl ValueInfo {
+    pub fn value_type(&self) -> ValueType {
+        read_type(self.r#type.as_ref())
+    }
+}
+
+fn read_type(declared: Option<&Type>) -> ValueType {
+    let inner = |inner: &Option<Type>| Box::new(read_type(inner.as_ref()));
+    let known = match declared {
+        Some(Type { tensor: Some(tensor), .. }) => Element::from_onnx_code(tensor.element).map(|element| {
+            let dim = |dim: &Dimension| Dim::new(dim.size.unwrap_or(-1), &text(&dim.name));
+            ValueType::Tensor {
+                element,
+                shape: tensor.shape.as_ref().map(|shape| shape.dims.iter().map(dim).collect()),
+            }
+        }),
+        Some(Type { sequence: Some(sequence), .. }) => Some(ValueType::Sequence(inner(&sequence.inner))),
+        Some(Type { optional: Some(optional), .. }) => Some(ValueType::Optional(inner(&optional.inner))),
+        Some(Type { map: Some(map), .. }) => {
+            Element::from_onnx_code(map.key).map(|key| ValueType::Map { key, value: inner(&map.value) })
+        }
+        _ => None,
+    };
+    known.unwrap_or(ValueType::Unsupported)
+}
+
 impl Node {
+    pub fn attribute(&self, name: &str) -> Option<&Attribute> {
+        self.attributes().find(|attribute| attribute.name == name.as_bytes())
+    }
+
+    pub fn attributes(&self) -> impl Iterator<Item = &Attribute> {
+        self.attributes.iter().map(|listed| &listed.attribute)
+    }
+
+    /// The tensor of a `Constant` node, with the name of its value.
+    pub fn constant(&self) -> Option<(&Name, &Placed<Tensor>)> {
+        let is_constant = self.op_type == b"Constant" && self.is_standard();
+        Some((self.outputs.first().filter(|_| is_constant)?, self.attribute("value")?.tensor.as_deref()?))
+    }
+
+    /// What this node reads, with what its subgraphs read.
+    pub fn all_inputs(&self) -> Vec<&Name> {
+        let mut names: Vec<_> = self.inputs.iter().collect();
+        for graph in self.subgraphs() {
+            names.extend(graph.nodes().flat_map(Node::all_inputs));
+            names.extend(graph.outputs.iter().map(|output| &output.name));
+        }
+        names
+    }
+
+    /// The start of an attribute's list of integers.
+    pub fn first_integers(&self, name: &str) -> Option<&[i64]> {
+        Some(&self.attributes.iter().find(|listed| listed.attribute.name == name.as_bytes())?.first_integers)
+    }
+
     pub fn is_standard(&self) -> bool {
         matches!(&*self.domain, b"" | b"ai.onnx")
     }
 
     pub fn subgraphs(&self) -> impl Iterator<Item = &Graph> {
-        self.attributes.iter().flat_map(|attribute| attribute.graph.as_deref().into_iter().chain(&attribute.graphs))
+        let graphs =
+            self.attributes().flat_map(|attribute| attribute.graph.as_deref().into_iter().chain(&attribute.graphs));
+        graphs.map(|graph| &**graph)
     }
 }
 
 impl Tensor {
+    pub const FLOATS: u32 = 4;
+    pub const STRINGS: u32 = 6;
+    pub const INTEGERS: u32 = 7;
+    pub const RAW: u32 = 9;
+
+    /// `None` if a size is negative, or the product is absurd.
+    pub fn count(&self) -> Option<usize> {
+        self.dims.iter().try_fold(1usize, |count, &size| count.checked_mul(size.try_into().ok()?))
+    }
+
+    /// Where the data starts in its external file.
+    pub fn external_offset(&self) -> Option<usize> {
+        let entry = self.external_data.iter().rfind(|entry| entry.key == b"offset");
+        entry.map_or(Some(0), |entry| str::from_utf8(&entry.value).ok()?.parse().ok())
+    }
+
     /// The file that holds the data, if that is outside the model.
     pub fn external_location(&self) -> Option<&[u8]> {
         let entry = self.external_data.iter().rfind(|entry| entry.key == b"location")?;
@@ -178,87 +303,42 @@ impl Model {
     /// Every node: in the main graph, in functions, and in their subgraphs.
     pub fn all_nodes(&self) -> Vec<&Node> {
         let main = self.graph.iter().flat_map(|graph| &graph.nodes);
-        let mut nodes: Vec<&Node> = main.chain(self.functions.iter().flat_map(|function| &function.nodes)).collect();
+        let mut nodes: Vec<&Node> =
+            main.chain(self.functions.iter().flat_map(|function| &function.nodes)).map(|node| &**node).collect();
         let mut visited = 0;
         while let Some(&node) = nodes.get(visited) {
-            nodes.extend(node.subgraphs().flat_map(|graph| &graph.nodes));
+            nodes.extend(node.subgraphs().flat_map(Graph::nodes));
             visited += 1;
         }
         nodes
     }
 
+    /// The main graph, then every subgraph.
+    pub fn all_graphs(&self) -> impl Iterator<Item = &Graph> {
+        self.graph.as_deref().into_iter().chain(self.all_nodes().into_iter().flat_map(Node::subgraphs))
+    }
+
     /// Every stored tensor, wherever it is.
-    pub fn all_tensors(&self) -> Vec<&Tensor> {
-        let nodes = self.all_nodes();
-        let graphs = || self.graph.as_deref().into_iter().chain(nodes.iter().flat_map(|node| node.subgraphs()));
-        let attributes = || nodes.iter().flat_map(|node| &node.attributes);
-        let sparse = graphs()
+    pub fn all_tensors(&self) -> Vec<&Placed<Tensor>> {
+        let attributes: Vec<_> = self.all_nodes().into_iter().flat_map(Node::attributes).collect();
+        let sparse = self
+            .all_graphs()
             .flat_map(|graph| &graph.sparse_initializers)
-            .chain(attributes().filter_map(|attribute| attribute.sparse_tensor.as_deref()));
-        graphs()
+            .chain(attributes.iter().filter_map(|attribute| attribute.sparse_tensor.as_deref()));
+        self.all_graphs()
             .flat_map(|graph| &graph.initializers)
-            .chain(attributes().flat_map(|attribute| attribute.tensor.as_deref().into_iter().chain(&attribute.tensors)))
+            .chain(
+                attributes
+                    .iter()
+                    .flat_map(|attribute| attribute.tensor.as_deref().into_iter().chain(&attribute.tensors)),
+            )
             .chain(sparse.flat_map(|sparse| sparse.values.iter().chain(&sparse.indices)))
             .collect()
     }
-}
 
-/// A message that remembers where in the file each of its fields was.
-#[derive(Debug, Default)]
-pub struct Placed<M> {
-    message: M,
-    /// A field's number, and the bytes that were left after its key and after its value.
-    fields: Vec<(u32, usize, usize)>,
-}
-
-impl<M> Placed<M> {
-    /// Where the values of one field are, each with its length in front, in a file of `file_len` bytes.
-    pub fn spans(&self, number: u32, file_len: usize) -> impl Iterator<Item = Range<usize>> {
-        let fields = self.fields.iter().filter(move |field| field.0 == number);
-        fields.map(move |&(_, before, after)| file_len - before..file_len - after)
-    }
-}
-
-impl<M> From<M> for Placed<M> {
-    fn from(message: M) -> Self {
-        Self { message, fields: Vec::new() }
-    }
-}
-
-impl<M> Deref for Placed<M> {
-    type Target = M;
-
-    fn deref(&self) -> &M {
-        &self.message
-    }
-}
-
-impl<M: Message> Message for Placed<M> {
-    fn merge_field(
-        &mut self,
-        number: u32,
-        wire_type: WireType,
-        buffer: &mut impl Buf,
-        context: DecodeContext,
-    ) -> Result<(), DecodeError> {
-        let before = buffer.remaining();
-        self.message.merge_field(number, wire_type, buffer, context)?;
-        if wire_type == WireType::LengthDelimited {
-            self.fields.push((number, before, buffer.remaining()));
-        }
-        Ok(())
-    }
-
-    fn encode_raw(&self, buffer: &mut impl BufMut) {
-        self.message.encode_raw(buffer);
-    }
-
-    fn encoded_len(&self) -> usize {
-        self.message.encoded_len()
-    }
-
-    fn clear(&mut self) {
-        self.message.clear();
-        self.fields.clear();
+    /// The initializers and `Constant` tensors of every graph, each with the name of its value.
+    pub fn named_tensors(&self) -> impl Iterator<Item = (&Name, &Placed<Tensor>)> {
+        let initializers = self.all_graphs().flat_map(|graph| &graph.initializers).map(|tensor| (&tensor.name, tensor));
+        initializers.chain(self.all_nodes().into_iter().filter_map(Node::constant))
     }
 }

@@ -1,25 +1,40 @@
 //! The one model reader: a model's structure, without its weights.
 
 use bytes::Buf;
-use prost::Message;
 
-use super::{proto, sniff};
+use super::{
+    content::{Content, Opened},
+    file::FileBuffer,
+    placed, proto, sniff,
+};
 use crate::{Result, error::fail};
 
 /// Protobuf's own limit. Larger models keep their weights in external files.
 const LARGEST_MODEL: usize = i32::MAX as usize;
 
 /// Reads an ONNX model, or gives `None` for one in the engine's `.ort` format. `name` is for errors.
-pub fn read(mut content: impl Buf, name: &str) -> Result<Option<proto::Model>> {
+pub fn read(content: &Content, name: &str) -> Result<Option<proto::Model>> {
+    content.with(|opened| match opened {
+        Opened::Memory(bytes) => Ok(parse(*bytes, name)),
+        Opened::File(file) => {
+            let mut buffer = FileBuffer::new(file, content.len());
+            let structure = parse(&mut buffer, name);
+            buffer.failure.map_or(Ok(structure), Err)
+        }
+    })?
+}
+
+fn parse(mut content: impl Buf, name: &str) -> Result<Option<proto::Model>> {
     let head = content.chunk()[..content.chunk().len().min(sniff::HEAD)].to_vec();
     if sniff::is_ort_format(&head) {
         return Ok(None);
     }
     let problem = match content.remaining() {
-        0..=LARGEST_MODEL => match proto::Model::decode(&mut content) {
-            Ok(model) if model.graph.is_some() => return Ok(Some(model)),
-            Ok(_) => "it holds no graph".into(),
-            Err(error) => error.to_string(),
+        0..=LARGEST_MODEL => match placed::decode::<proto::Model>(&mut content) {
+            None => fail!(Model, "{name} has over {} nodes, names and attributes", placed::MOST_RECORDS),
+            Some(Ok(model)) if model.graph.is_some() => return Ok(Some(model)),
+            Some(Ok(_)) => "it holds no graph".into(),
+            Some(Err(error)) => error.to_string(),
         },
         _ => "it is over 2 GB, the limit of the format".into(),
     };

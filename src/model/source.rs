@@ -1,102 +1,77 @@
 use std::{
-    collections::BTreeSet,
-    ffi::OsStr,
-    os::unix::ffi::OsStrExt,
-    path::{self, Component, Path, PathBuf},
-    sync::OnceLock,
+    path::{self, Path, PathBuf},
+    sync::{Arc, OnceLock},
 };
 
 use bytes::Bytes;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::{
-    cost,
-    file::{FileBuffer, Stamp},
+    content::Content,
+    external::{External, WeightFile},
+    file::Stamp,
+    patch::Patch,
+    placed::Placed,
     proto, reader,
-    zipmap::{self, Unzipped},
 };
 use crate::{
-    ErrorKind, Result,
-    capi::session::ModelInput,
+    ErrorKind, Result, download,
     error::{Blame, fail},
 };
 
-/// A file up to this size is kept in memory, so that copies of its session never depend on the disk.
-const LARGEST_KEPT: u64 = 4 << 20;
+/// A model up to this size is kept in memory, so that copies of its session never depend on the disk.
+const LARGEST_KEPT: usize = 4 << 20;
 
 /// Where a model comes from, in ONNX or `.ort` format.
 #[derive(Debug, Clone)]
 pub enum Source {
     File(PathBuf),
+    /// Fetched into the cache if it is not there. See [`download`] for checksums and headers.
+    Url(String),
     Memory(Bytes),
     /// The weights of an `.ort` model are used where they lie, with no copy.
     MemoryDirectly(Bytes),
 }
 
 /// One model, pinned: it gives the bytes that it was opened on, or an error.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Model {
     path: Option<PathBuf>,
-    content: Content,
-    weight_files: Vec<Stamp>,
+    pub(crate) content: Content,
+    /// Empty until `with_weight_files`.
+    pub(crate) weight_files: Vec<WeightFile>,
     pub(crate) directly: bool,
-    pub(crate) is_ort_format: bool,
-    /// Whether input shapes settle the cost of a run, and its output shapes.
-    pub(crate) predictable: bool,
-    /// Whether a second session might answer differently, as with a seeded random operator.
-    pub(crate) has_state: bool,
-    has_zipmap: bool,
+    structure: Option<Arc<proto::Model>>,
     digest: OnceLock<u128>,
 }
 
-#[derive(Debug)]
-enum Content {
-    Memory(Bytes),
-    File(Stamp),
-}
-
 impl Model {
+    /// Reads the model's structure. This starts no engine, and does not look for external weights.
     pub fn open(source: Source) -> Result<Self> {
         let directly = matches!(source, Source::MemoryDirectly(_));
-        let (path, content) = match source {
-            Source::Memory(bytes) | Source::MemoryDirectly(bytes) => (None, Content::Memory(bytes)),
+        match source {
+            Source::Memory(bytes) | Source::MemoryDirectly(bytes) => Self::read(None, Content::Memory(bytes), directly),
+            Source::Url(url) => {
+                Self::open(Source::File(download::fetch(&download::Request::new(url), &mut |_| Ok(()))?))
+            }
             Source::File(path) => {
                 let path =
                     path::absolute(&path).blame(ErrorKind::ModelNotFound, format_args!("cannot open {path:?}"))?;
-                (Some(path.clone()), Content::File(Stamp::take(&path)?))
+                Self::read(Some(path.clone()), Content::File(Stamp::take(&path)?), directly)
             }
-        };
-        let weight_files = Vec::new();
-        let mut model = Self {
-            path,
-            content,
-            weight_files,
-            directly,
-            is_ort_format: true,
-            predictable: false,
-            has_state: true,
-            has_zipmap: false,
-            digest: OnceLock::new(),
-        };
-        let mut needs_its_folder = false;
-        if let Some(structure) = model.structure()? {
-            model.is_ort_format = false;
-            model.predictable =
-                structure.functions.is_empty() && structure.graph.iter().all(|g| cost::follows_from_shapes(g));
-            model.has_zipmap = structure.graph.iter().flat_map(|graph| &graph.nodes).any(zipmap::is_zipmap);
-            model.has_state = structure.all_nodes().into_iter().any(cost::may_have_state);
-            model.weight_files = model.find_weight_files(&structure)?;
-            // A compiled provider context names a file beside the model.
-            needs_its_folder = structure.all_nodes().iter().any(|node| node.op_type == b"EPContext");
         }
-        if let Content::File(file) = &model.content
-            && file.len <= LARGEST_KEPT
-            && model.weight_files.is_empty()
-            && !needs_its_folder
-        {
-            model.content = Content::Memory(file.read()?.into());
-        }
+    }
+
+    fn read(path: Option<PathBuf>, content: Content, directly: bool) -> Result<Self> {
+        let mut model =
+            Self { path, content, weight_files: Vec::new(), directly, structure: None, digest: OnceLock::new() };
+        model.structure = reader::read(&model.content, &model.name())?.map(Arc::new);
         Ok(model)
+    }
+
+    /// Another model that has this one's place, and so its external weights.
+    pub(super) fn with_bytes(&self, bytes: Bytes) -> Result<Self> {
+        Self::read(self.path.clone(), Content::Memory(bytes), false)
     }
 
     /// Says that a model in memory was read from `path`.
@@ -104,16 +79,38 @@ impl Model {
         Self { path: path.or(self.path), ..self }
     }
 
+    /// Pins the external weights too: from `supplied`, or else from beside the model.
+    pub(crate) fn with_weight_files(self, supplied: &[(String, External)]) -> Result<Self> {
+        Ok(Self { weight_files: self.find_weight_files(supplied)?, ..self })
+    }
+
+    /// Takes a small model into memory.
+    pub(crate) fn kept_if_small(mut self) -> Result<Self> {
+        // A compiled provider context names a file beside the model, so the engine must be given the model's path.
+        let needs_its_folder = self.nodes().iter().any(|node| node.op_type == b"EPContext");
+        if self.content.len() <= LARGEST_KEPT && !needs_its_folder {
+            self.content = Content::Memory(self.content.bytes()?);
+        }
+        Ok(self)
+    }
+
+    /// Whether this holds a large buffer that a session needs only to be copied.
+    pub(crate) fn holds_idle_memory(&self) -> bool {
+        matches!(&self.content, Content::Memory(bytes) if bytes.len() > LARGEST_KEPT && !self.directly)
+    }
+
+    /// The same model, on disk if that can be done.
+    pub(crate) fn spilled(&self) -> Self {
+        Self { content: self.content.spilled().unwrap_or_else(|| self.content.clone()), ..self.clone() }
+    }
+
     pub fn path(&self) -> Option<&Path> {
         self.path.as_deref()
     }
 
-    /// The model itself, if it is held in memory.
-    pub fn bytes(&self) -> Option<&Bytes> {
-        match &self.content {
-            Content::Memory(bytes) => Some(bytes),
-            Content::File(_) => None,
-        }
+    /// The model itself, unless it is left in the file at its path.
+    pub fn bytes(&self) -> Result<Option<Bytes>> {
+        self.content.stamp().is_none().then(|| self.content.bytes()).transpose()
     }
 
     /// What errors call this model.
@@ -121,26 +118,26 @@ impl Model {
         self.path.as_ref().map_or_else(|| "the buffer".into(), |path| format!("{path:?}"))
     }
 
-    fn files(&self) -> impl Iterator<Item = &Stamp> {
-        let own = if let Content::File(file) = &self.content { Some(file) } else { None };
-        own.into_iter().chain(&self.weight_files)
+    /// The model, and then its weight files.
+    pub(crate) fn contents(&self) -> impl Iterator<Item = &Content> {
+        [&self.content].into_iter().chain(self.weight_files.iter().map(|file| &file.content))
     }
 
     /// The bytes of the model and of its weight files.
-    pub fn size(&self) -> u64 {
-        self.bytes().map_or(0, |bytes| bytes.len() as u64) + self.files().map(|file| file.len).sum::<u64>()
+    pub fn size(&self) -> usize {
+        self.contents().map(Content::len).sum()
     }
 
     /// Whether `path` is the model's file or one of its weight files, under any name.
     pub(crate) fn depends_on(&self, path: &Path) -> bool {
         let Ok(other) = Stamp::take(path) else { return false };
         let own = self.path().and_then(|path| Stamp::take(path).ok());
-        own.iter().chain(&self.weight_files).any(|file| file.identity == other.identity)
+        own.iter().chain(self.contents().filter_map(Content::stamp)).any(|file| file.identity == other.identity)
     }
 
     /// Fails if a file that the model depends on has changed.
     pub(crate) fn verify(&self) -> Result<()> {
-        self.files().try_for_each(Stamp::verify)
+        self.contents().try_for_each(Content::verify)
     }
 
     /// A hash of the files that the model depends on, by which another process can know them.
@@ -149,61 +146,39 @@ impl Model {
             return self.verify().map(|()| digest);
         }
         let mut hasher = Xxh3::new();
-        self.files().try_for_each(|file| file.hash_into(&mut hasher))?;
+        for file in self.contents().filter(|content| content.stamp().is_some()) {
+            hasher.update(&file.digest()?.to_le_bytes());
+        }
         Ok(*self.digest.get_or_init(|| hasher.digest128()))
     }
 
-    pub(crate) fn for_engine(&self) -> ModelInput<'_> {
-        match &self.content {
-            Content::Memory(bytes) => ModelInput::Bytes(bytes),
-            Content::File(file) => ModelInput::File(&file.path),
-        }
+    pub fn is_ort_format(&self) -> bool {
+        self.structure.is_none()
     }
 
     /// The model's structure, or `None` in `.ort` format.
-    pub(crate) fn structure(&self) -> Result<Option<proto::Model>> {
-        match &self.content {
-            Content::Memory(bytes) => reader::read(&bytes[..], &self.name()),
-            Content::File(file) => {
-                let mut buffer = FileBuffer::new(file)?;
-                let structure = reader::read(&mut buffer, &self.name());
-                file.verify()?;
-                buffer
-                    .failure
-                    .map_or(Ok(()), Err)
-                    .blame(ErrorKind::Model, format_args!("cannot read {}", self.name()))?;
-                structure
-            }
+    pub(crate) fn structure(&self) -> Option<&proto::Model> {
+        self.structure.as_deref()
+    }
+
+    /// Every node that can be seen.
+    pub(crate) fn nodes(&self) -> Vec<&proto::Node> {
+        self.structure().map(proto::Model::all_nodes).unwrap_or_default()
+    }
+
+    /// The main graph, for `purpose`: a verb, for the error that an `.ort` model gives.
+    pub(crate) fn graph(&self, purpose: &str) -> Result<&Placed<proto::Graph>> {
+        match self.structure().and_then(|structure| structure.graph.as_ref()) {
+            Some(graph) => Ok(graph),
+            None => fail!(
+                Model,
+                "cannot {purpose} {}: only the engine reads the .ort format; use the .onnx file",
+                self.name()
+            ),
         }
     }
 
-    /// A copy in which `ZipMap` outputs are plain scores, if there are any and the model stands alone.
-    pub(crate) fn unzipped(&self) -> Result<Option<Unzipped>> {
-        if !self.has_zipmap || !self.weight_files.is_empty() {
-            return Ok(None);
-        }
-        let bytes = match &self.content {
-            Content::Memory(bytes) => bytes.clone(),
-            Content::File(file) => file.read()?.into(),
-        };
-        Ok(reader::read(&bytes[..], &self.name())?.and_then(|structure| zipmap::unzip(&structure, &bytes)))
-    }
-
-    fn find_weight_files(&self, structure: &proto::Model) -> Result<Vec<Stamp>> {
-        let tensors = structure.all_tensors();
-        let locations: BTreeSet<_> = tensors.iter().filter_map(|tensor| tensor.external_location()).collect();
-        let name = self.name();
-        let stamp = |location: &[u8]| {
-            let location = Path::new(OsStr::from_bytes(location));
-            if !location.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
-                fail!(Model, "{name} keeps weights in {location:?}, which is outside its folder");
-            }
-            let Some(folder) = self.path().and_then(Path::parent) else {
-                fail!(Model, "{name} keeps weights in the external file {location:?}; load the model by its path");
-            };
-            Stamp::take(&folder.join(location))
-                .map_err(|error| error.about(format_args!("{name} has external weights")))
-        };
-        locations.into_iter().map(stamp).collect()
+    pub(crate) fn patch(&self, purpose: &str) -> Result<Patch<'_>> {
+        Ok(Patch::new(&self.content, self.graph(purpose)?))
     }
 }

@@ -1,8 +1,11 @@
 //! Runs in the background: one pool of threads for the process, and a bounded queue for each session.
 
+mod job;
 mod queue;
 mod workers;
 
+pub use job::Memory;
+pub(crate) use job::{Job, Room, without_panic};
 pub(crate) use queue::Queue;
-pub use queue::{Memory, submit};
+pub use queue::submit;
 pub use workers::{spawn, thread};

@@ -27,3 +27,20 @@ fn physical_cores(limit: usize) -> Option<usize> {
 fn physical_cores(_limit: usize) -> Option<usize> {
     None
 }
+
+/// All that the engine may choose its kernels, and so the layout of its weights, by.
+#[cfg(target_arch = "x86_64")]
+pub fn cpu_features() -> String {
+    use std::arch::x86_64::__cpuid_count as ask;
+    // The registers that name the very core are left out. Whether the system has turned the wide ones on is not.
+    let (maker, basic, extended, newer) = (ask(0, 0), ask(1, 0), ask(7, 0), ask(7, 1));
+    let enabled = (is_x86_feature_detected!("avx2"), is_x86_feature_detected!("avx512f"));
+    format!("{:x?}", (maker, basic.eax, basic.ecx, basic.edx, extended, newer, enabled))
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+pub fn cpu_features() -> String {
+    let about = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+    let lines = about.lines().filter(|line| line.starts_with("Features") || line.starts_with("CPU part"));
+    lines.take(2).chain([std::env::consts::ARCH]).collect()
+}

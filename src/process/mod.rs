@@ -6,6 +6,7 @@ mod fork;
 pub mod signals;
 
 pub use cores::allowed_cores;
+pub(crate) use cores::cpu_features;
 pub use fork::generation;
 pub(crate) use fork::{PerProcess, hold_off_fork};
 
@@ -23,4 +24,10 @@ pub(crate) fn release_free_heap() {
     unsafe {
         libc::malloc_trim(0);
     }
+}
+
+/// The user that owns what this process writes.
+pub(crate) fn user() -> u32 {
+    // SAFETY: takes nothing, and cannot fail.
+    unsafe { libc::geteuid() }
 }

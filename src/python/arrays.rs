@@ -24,6 +24,7 @@ pub fn dtype(py: Python<'_>, element: Element) -> PyResult<&Bound<'_, PyArrayDes
     if let Some(dtype) = known.get() {
         return Ok(dtype.bind(py));
     }
+    import_numpy(py)?;
     let dtype = match element {
         Element::String => PyArrayDescr::object(py),
         _ if is_extension(element) => PyArrayDescr::new(py, py.import("ml_dtypes")?.getattr(element.name())?)?,
@@ -32,8 +33,35 @@ pub fn dtype(py: Python<'_>, element: Element) -> PyResult<&Bound<'_, PyArrayDes
     Ok(known.get_or_init(|| dtype.unbind()).bind(py))
 }
 
-fn is_extension(element: Element) -> bool {
+pub fn is_extension(element: Element) -> bool {
     element as usize >= Element::Bfloat16 as usize
+}
+
+/// The element that a dtype holds, in any byte order.
+pub fn element_of(given: &Bound<'_, PyArrayDescr>) -> Option<Element> {
+    if given.num() >= FIRST_USER_TYPE && given.kind() != b'T' {
+        let name = given.typeobj().name().ok()?;
+        return Element::ALL.iter().copied().find(|&element| is_extension(element) && name == element.name());
+    }
+    let fits = |element: &Element| {
+        !is_extension(*element) && element.bits() == 8 * given.itemsize() && Some(element.class()) == class_of(given)
+    };
+    if b"OSUT".contains(&given.kind()) { Some(Element::String) } else { Element::ALL.iter().copied().find(fits) }
+}
+
+/// The element of anything that numpy takes for a dtype, or of its own name.
+pub fn element_named(dtype: &Bound<'_, PyAny>) -> Option<Element> {
+    let by_name = dtype
+        .extract::<&str>()
+        .ok()
+        .and_then(|name| Element::ALL.iter().copied().find(|element| element.name() == name));
+    by_name.or_else(|| element_of(&PyArrayDescr::new(dtype.py(), dtype).ok().filter(|_| !dtype.is_none())?))
+}
+
+/// Imports numpy, so that a missing one is an ImportError here and not a panic later. `import corten` does without,
+/// for the sake of the commands that only read a model.
+pub fn import_numpy(py: Python<'_>) -> PyResult<()> {
+    super::imported!(py, "numpy", "ndarray").map(drop)
 }
 
 /// The kind of number in a dtype, if it holds numbers.
@@ -114,27 +142,36 @@ pub unsafe fn new_with<'py, T, E: From<PyErr>>(
 ) -> Result<Array<'py>, E> {
     // SAFETY: a null pointer has numpy allocate, aligned, and nobody else has the new array yet.
     unsafe {
-        let array = over(py, element, shape, ptr::null_mut())?;
+        let array = over(py, element, shape, None, ptr::null_mut(), 0)?;
         let memory = memory(&array);
         fill(std::slice::from_raw_parts_mut(memory.cast(), memory.len() / size_of::<T>()))?;
         Ok(array)
     }
 }
 
-/// A writable array over `data`, which `owner` keeps alive.
+/// An array over `data`, which `owner` keeps alive. `strides` are in bytes, and row-major by default.
 ///
 /// # Safety
-/// `data` holds `shape` elements for as long as `owner` lives.
+/// `data` holds `shape` elements, at those strides, for as long as `owner` lives.
 pub unsafe fn view<'py>(
     element: Element,
     shape: &[usize],
+    strides: Option<&[isize]>,
     data: *mut u8,
     owner: Bound<'py, PyAny>,
+    writable: bool,
 ) -> PyResult<Array<'py>> {
     let py = owner.py();
     // SAFETY: as the caller promised. Setting the base takes our reference, and cannot fail on a new array.
     unsafe {
-        let array = over(py, element, shape, data)?;
+        let array = over(
+            py,
+            element,
+            shape,
+            strides,
+            data,
+            if writable && !data.is_null() { npyffi::NPY_ARRAY_WRITEABLE } else { 0 },
+        )?;
         PY_ARRAY_API.PyArray_SetBaseObject(py, array.as_array_ptr(), owner.into_ptr());
         Ok(array)
     }
@@ -143,13 +180,20 @@ pub unsafe fn view<'py>(
 /// # Safety
 /// `data` is null, or holds `shape` elements for as long as the array lives.
 #[inline]
-unsafe fn over<'py>(py: Python<'py>, element: Element, shape: &[usize], data: *mut u8) -> PyResult<Array<'py>> {
+unsafe fn over<'py>(
+    py: Python<'py>,
+    element: Element,
+    shape: &[usize],
+    strides: Option<&[isize]>,
+    data: *mut u8,
+    flags: i32,
+) -> PyResult<Array<'py>> {
     let dtype = dtype(py, element)?.clone().into_dtype_ptr();
-    let flags = if data.is_null() { 0 } else { npyffi::NPY_ARRAY_WRITEABLE };
     // SAFETY: numpy takes our reference to the dtype, checks the sizes, only reads them, and returns an array or null.
     unsafe {
         let (class, dims) = (npyffi::get_type_object(py, NpyTypes::PyArray_Type), shape.as_ptr().cast_mut().cast());
-        let (rank, strides, owner) = (shape.len() as _, ptr::null_mut(), ptr::null_mut());
+        let (rank, strides, owner) =
+            (shape.len() as _, strides.map_or(ptr::null_mut(), |strides| strides.as_ptr().cast_mut()), ptr::null_mut());
         let array = PY_ARRAY_API.PyArray_NewFromDescr(py, class, dtype, rank, dims, strides, data.cast(), flags, owner);
         Ok(Bound::from_owned_ptr_or_err(py, array)?.cast_into_unchecked())
     }

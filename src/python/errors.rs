@@ -21,8 +21,11 @@ impl From<Error> for PyErr {
             ErrorKind::Closed => "Closed",
         };
         Python::attach(|py| {
-            let made = py.import("corten._errors").and_then(|module| module.getattr(class)?.call1((error.message(),)));
-            made.map_or_else(|failure| failure, PyErr::from_value)
+            let make = || {
+                let made = py.import("corten._errors")?.getattr(class)?.call1((error.message(),))?;
+                error.engine_status().map_or(Ok(()), |status| made.setattr("_engine_status", status)).map(|()| made)
+            };
+            make().map_or_else(|failure| failure, PyErr::from_value)
         })
     }
 }

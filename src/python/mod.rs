@@ -1,15 +1,24 @@
 //! The Python classes: convert, call the core, map errors.
 
 mod arrays;
+mod batch;
+mod binding;
+mod dlpack;
+mod editable;
 mod engine;
 mod errors;
 mod inputs;
+mod inspection;
 mod interpreter;
+mod listed;
 mod options;
 mod outputs;
+mod records;
 mod run;
 mod run_options;
 mod session;
+mod source;
+mod tensor;
 
 use pyo3::prelude::*;
 
@@ -35,19 +44,23 @@ mod _corten {
 
     #[pymodule_export]
     use super::{
-        engine::{engine_info, init},
-        options::check_options,
+        batch::{PyBatcher, PyStream},
+        binding::PyBinding,
+        editable::{PyEditable, onnx_type},
+        engine::{allowed_cores, available_providers, devices, engine_info, init, register_provider_library},
+        inspection::{Inspection, inspect},
+        listed::{CompatSession, SortedCaller},
+        options::{PyAdapter, PyPrepackedWeights, check_options},
         run::Mailbox,
         run_options::PyRunOptions,
         session::PySession,
+        source::{cache_entries, fetch},
+        tensor::{PyAllocator, PyTensor, array_from_dlpack},
     };
 
     #[pymodule_init]
     fn set_up(module: &Bound<'_, PyModule>) -> PyResult<()> {
         module.add("__version__", env!("CARGO_PKG_VERSION"))?;
-        // Imports numpy now, so that a missing one is an ImportError here and not a panic later.
-        module.py().import("numpy")?;
-        super::arrays::dtype(module.py(), crate::Element::Float32)?;
         super::interpreter::watch_exit(module.py())
     }
 }

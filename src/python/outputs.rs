@@ -6,7 +6,10 @@ use pyo3::{
     types::{PyDict, PyList, PyString},
 };
 
-use super::arrays::{self, Array};
+use super::{
+    arrays::{self, Array},
+    tensor::{PyTensor, Storage},
+};
 use crate::{
     Call, Element, Value,
     error::fail,
@@ -62,6 +65,7 @@ impl Prepared {
         }
         if let ValueType::Tensor { element, .. } = port.value_type
             && element.is_plain()
+            && value.device().is_none()
             && let tensor = value.tensor()?
             && tensor.byte_len() <= LARGEST_COPIED
         {
@@ -91,7 +95,10 @@ fn to_python<'py>(py: Python<'py>, value: Value, value_type: &ValueType, port: &
     Ok(match value_type {
         ValueType::Optional(_) if !value.is_present() => py.None().into_bound(py),
         ValueType::Optional(inner) => to_python(py, value, inner, port)?,
-        ValueType::Tensor { .. } => to_array(py, value, port)?.into_any(),
+        ValueType::Tensor { .. } if value.device().is_some() => {
+            Bound::new(py, PyTensor(Storage::Device(value.into())))?.into_any()
+        }
+        ValueType::Tensor { .. } => to_array(py, value, &port.name)?.into_any(),
         ValueType::Sequence(item_type) => {
             let list = PyList::empty(py);
             value.parts()?.try_for_each(|item| list.append(to_python(py, item?, item_type, port)?))?;
@@ -109,7 +116,8 @@ fn to_python<'py>(py: Python<'py>, value: Value, value_type: &ValueType, port: &
     })
 }
 
-fn to_array<'py>(py: Python<'py>, value: Value, port: &Port) -> PyResult<Array<'py>> {
+/// A host tensor as an array. `name` is for errors.
+pub fn to_array<'py>(py: Python<'py>, value: Value, name: &str) -> PyResult<Array<'py>> {
     let tensor = value.tensor()?;
     let (element, shape) = (tensor.element, tensor.shape);
     // SAFETY: an object array's items are pointers, each given a reference of its own; the others are filled as bytes;
@@ -118,8 +126,10 @@ fn to_array<'py>(py: Python<'py>, value: Value, port: &Port) -> PyResult<Array<'
         if element == Element::String {
             arrays::new_with(py, element, shape, |slots: &mut [*mut ffi::PyObject]| {
                 let mut slots = slots.iter_mut();
-                for_each_text(py, &value, port, |text| {
-                    slots.next().into_iter().for_each(|slot| *slot = text.clone().into_ptr())
+                for_each_text(py, &value, name, |text| {
+                    if let Some(slot) = slots.next() {
+                        *slot = text.into_ptr();
+                    }
                 })
             })
         } else if !element.is_plain() {
@@ -131,7 +141,7 @@ fn to_array<'py>(py: Python<'py>, value: Value, port: &Port) -> PyResult<Array<'
             copy(py, tensor)
         } else {
             let (shape, data) = (shape.to_vec(), tensor.data());
-            arrays::view(element, &shape, data, Bound::new(py, OutputMemory(value))?.into_any())
+            arrays::view(element, &shape, None, data, Bound::new(py, OutputMemory(value))?.into_any(), true)
         }
     }
 }
@@ -150,15 +160,34 @@ fn copy<'py>(py: Python<'py>, tensor: TensorView<'_>) -> PyResult<Array<'py>> {
 fn for_each_text<'py>(
     py: Python<'py>,
     value: &Value,
-    port: &Port,
+    name: &str,
     mut visit: impl FnMut(Bound<'py, PyString>),
 ) -> PyResult<()> {
-    value.for_each_string(|bytes| match PyString::from_bytes(py, bytes) {
-        Ok(text) => {
-            visit(text);
-            Ok(())
-        }
-        Err(_) => fail!(Run, "output {:?} holds text that is not UTF-8", port.name),
+    const FEWEST_CUT: usize = 8;
+    let joined = value.joined()?;
+    let decode = |bytes| {
+        PyString::from_bytes(py, bytes)
+            .or_else(|_| -> PyResult<_> { fail!(Run, "output {name:?} holds text that is not UTF-8") })
+    };
+    let starts_a_character = |byte: &u8| byte & 0xc0 != 0x80;
+    if joined.iter().len() < FEWEST_CUT
+        || joined.bytes.is_ascii()
+        || !joined.iter().all(|text| text.first().is_none_or(starts_a_character))
+    {
+        return joined.iter().try_for_each(|bytes| decode(bytes).map(&mut visit));
+    }
+    // CPython allocates three times to decode text that is not ASCII, and once to cut it from a longer one.
+    let (whole, mut start) = (decode(&joined.bytes)?, 0);
+    joined.iter().try_for_each(|bytes| {
+        let end = start + bytes.iter().filter(|byte| starts_a_character(byte)).count() as isize;
+        // SAFETY: `whole` is a live `str`, and the call gives a new one or null.
+        let text = unsafe {
+            Bound::from_owned_ptr_or_err(py, ffi::PyUnicode_Substring(whole.as_ptr(), start, end))?
+                .cast_into_unchecked()
+        };
+        start = end;
+        visit(text);
+        Ok(())
     })
 }
 
@@ -172,7 +201,7 @@ fn scalars<'py>(py: Python<'py>, column: &Value, port: &Port) -> PyResult<Vec<Bo
         Element::Float64 => tensor.as_slice::<f64>()?.iter().map(|number| number.into_bound_py_any(py)).collect(),
         _ => {
             let mut texts = Vec::new();
-            for_each_text(py, column, port, |text| texts.push(text.into_any())).map(|()| texts)
+            for_each_text(py, column, &port.name, |text| texts.push(text.into_any())).map(|()| texts)
         }
     }
 }

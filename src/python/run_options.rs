@@ -20,7 +20,7 @@ impl PyRunOptions {
 #[pymethods]
 impl PyRunOptions {
     #[new]
-    #[pyo3(signature = (**settings), text_signature = "(*, tag='', log_level=None, config_entries=None)")]
+    #[pyo3(signature = (**settings), text_signature = "(*, tag='', log_level=None, config_entries=None, adapters=None)")]
     fn new(settings: Option<&Bound<'_, PyDict>>) -> PyResult<Self> {
         let options = RunOptions::default();
         options.set(super::options::run_settings(settings)?);
@@ -74,6 +74,17 @@ impl PyRunOptions {
     #[setter]
     fn set_config_entries(&self, entries: &Bound<'_, PyAny>) -> PyResult<()> {
         self.change(|settings| read("config_entries", entries).map(|entries| settings.config_entries = entries))
+    }
+
+    /// The LoRA adapters of these runs. Assign a new list to change them.
+    #[getter]
+    fn adapters<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        self.0.settings().adapters.to_python(py)
+    }
+
+    #[setter]
+    fn set_adapters(&self, adapters: &Bound<'_, PyAny>) -> PyResult<()> {
+        self.change(|settings| read("adapters", adapters).map(|adapters| settings.adapters = adapters))
     }
 
     fn __repr__(&self) -> String {

@@ -1,96 +1,111 @@
-use std::path::PathBuf;
+use std::{path::PathBuf, sync::Arc};
 
-use bytes::Bytes;
 use pyo3::{
     prelude::*,
-    pybacked::PyBackedBytes,
     types::{PyBytes, PyDict, PyTuple, PyType},
 };
 
 use super::{
-    arrays, engine, imported,
+    binding::PyBinding,
+    engine, imported,
     inputs::Copying,
+    inspection,
     interpreter::{detach, enter},
-    options::{read, session_keywords, session_options},
-    run::{Arguments, Awaitable, Limits, Loans, Plan, run_blocking},
+    options::{dict, read, session_keywords, session_options},
+    records,
+    run::{Arguments, Awaitable, Limits, Loans, Plan, Via, run_blocking},
     run_options::PyRunOptions,
+    source,
+    tensor::PyAllocator,
 };
-use crate::{Call, Result, Session, Source, error::fail, model::Model, session::Port, value::Dim};
+use crate::{Call, Result, Session, Source, batch::Step, error::fail, model::Model, session::Port};
 
 /// A loaded model. Share it among threads, pickle it, or inherit it through a fork.
 ///
-/// `source` is a path, a buffer or a binary file. The options are those of `SessionBuilder`, without `with_`.
+/// `source` is a path, a URL, a buffer or a binary file. The options are those of `SessionBuilder`, without `with_`.
 #[pyclass(frozen, weakref, name = "Session", module = "corten")]
 pub struct PySession {
-    core: Session,
-    plan: Plan,
+    pub core: Arc<Session>,
+    pub plan: Plan,
     path: Option<PathBuf>,
 }
 
 impl PySession {
-    fn load(
+    pub fn load(
         py: Python<'_>,
         options: Option<&Bound<'_, PyDict>>,
         open: impl FnOnce() -> Result<Model> + Send,
     ) -> PyResult<Self> {
         let options = session_options(options)?;
-        engine::started(py)?;
-        let core = detach(py, || Session::of(open()?, options))?;
+        engine::prepare(py, Some(&options.providers))?;
+        engine::device(py, &options.allocator)?;
+        let core = Arc::new(detach(py, || Session::of(open()?, options))?);
         Ok(Self { plan: Plan::new(py, core.signature())?, path: core.model()?.path().map(Into::into), core })
     }
 
     #[inline]
-    fn prepare(&self, py: Python<'_>, arguments: Arguments) -> PyResult<(Call, Loans)> {
-        let mut call = match self.core.call_if_ready()? {
-            Some(call) => call,
-            None => detach(py, || self.core.call())?,
-        };
+    pub fn call(&self, py: Python<'_>) -> Result<Call> {
+        self.core.call_if_ready()?.map_or_else(|| detach(py, || self.core.call()), Ok)
+    }
+
+    #[inline]
+    pub fn prepare(&self, py: Python<'_>, arguments: Arguments, limits: &Limits) -> PyResult<(Call, Loans)> {
+        let mut call = self.call(py)?;
+        limits.apply(&mut call);
         let loans = self.plan.prepare(&mut call, self.core.signature(), arguments)?;
         Ok((call, loans))
     }
 
     #[inline]
-    pub(super) fn finish<'py>(
+    pub fn run_blocking<'py>(
         &self,
         py: Python<'py>,
-        ran: Result<&mut Call>,
-        loans: &Loans,
+        arguments: Arguments,
+        limits: &Limits,
     ) -> PyResult<Bound<'py, PyDict>> {
-        let signature = self.core.signature();
+        let (mut call, loans) = self.prepare(py, arguments, limits)?;
+        let ran = run_blocking(py, &mut call, limits)?;
+        self.finish(py, ran.map(|()| &mut call), &loans)
+    }
+
+    #[inline]
+    pub fn awaitable(this: &Bound<'_, Self>, arguments: Arguments, limits: Limits) -> PyResult<Awaitable> {
+        let (call, loans) = this.get().prepare(this.py(), arguments, &limits)?;
+        Ok(Awaitable::new(this.clone().unbind(), call, loans, limits, Via::Session))
+    }
+
+    #[inline]
+    pub fn finish<'py>(&self, py: Python<'py>, ran: Result<&mut Call>, loans: &Loans) -> PyResult<Bound<'py, PyDict>> {
+        let (signature, results) = (self.core.signature(), PyDict::new(py));
         let call = ran.map_err(|error| loans.targets.explain(signature, error))?;
-        self.plan.finish(py, call, signature, &loans.targets)
+        self.plan.each_output(py, call, signature, loans, |name, value| results.set_item(name, value))?;
+        Ok(results)
+    }
+
+    /// The same for a call that was handed over, which may be a stream's.
+    #[inline]
+    pub fn finish_step<'py>(
+        &self,
+        py: Python<'py>,
+        outcome: Result<Call>,
+        loans: &Loans,
+        turn: Option<Step>,
+    ) -> PyResult<Bound<'py, PyDict>> {
+        match outcome.and_then(|call| turn.map_or(Ok(()), |turn| turn.commit(&call)).map(|()| call)) {
+            Ok(mut call) => self.finish(py, Ok(&mut call), loans),
+            Err(error) => self.finish(py, Err(error), loans),
+        }
     }
 }
 
 /// `copy` as numpy means it, with what `None` means for this kind of run.
 #[inline]
-fn copying(copy: Option<bool>, default: Copying) -> Copying {
+pub fn copying(copy: Option<bool>, default: Copying) -> Copying {
     copy.map_or(default, |copy| if copy { Copying::Always } else { Copying::Never })
 }
 
-/// A path or `bytes`, as `corten._source` gives them.
-fn source(resolved: &Bound<'_, PyAny>, directly: bool) -> PyResult<Source> {
-    let Ok(bytes) = resolved.cast::<PyBytes>() else { return resolved.extract().map(Source::File) };
-    let bytes = Bytes::from_owner(PyBackedBytes::from(bytes.clone()));
-    Ok(if directly { Source::MemoryDirectly(bytes) } else { Source::Memory(bytes) })
-}
-
 fn records<'py>(py: Python<'py>, ports: &[Port]) -> PyResult<Vec<Bound<'py, PyAny>>> {
-    use pyo3::IntoPyObjectExt;
-    let axis = |dim: &Dim| match dim {
-        Dim::Fixed(size) => size.into_py_any(py),
-        Dim::Named(name) => name.into_py_any(py),
-        Dim::Unknown => Ok(py.None()),
-    };
-    let record = |port: &Port| {
-        let (element, dims) = port.value_type.leaf().unzip();
-        let dtype = element.map(|element| arrays::dtype(py, element)).transpose()?;
-        let axes = dims.flatten().map(|dims| dims.iter().map(axis).collect::<PyResult<Vec<_>>>()).transpose()?;
-        let shape = axes.map(|axes| PyTuple::new(py, axes)).transpose()?;
-        let fields = (&port.name, port.value_type.kind(), dtype, shape, port.value_type.to_string());
-        imported!(py, "corten._records", "ValueInfo")?.call1(fields)
-    };
-    enter(py, || ports.iter().map(record).collect())
+    enter(py, || records::value_infos(py, ports.iter().map(|port| (&port.name, &port.value_type))))
 }
 
 fn names(ports: &[Port]) -> Vec<&str> {
@@ -103,7 +118,12 @@ impl PySession {
     #[pyo3(signature = (source, **options))]
     fn new(source: &Bound<'_, PyAny>, options: Option<&Bound<'_, PyDict>>) -> PyResult<Self> {
         let py = source.py();
-        enter(py, || Self::_commit(&imported!(py, "corten._source", "resolve")?.call1((source,))?, false, options))
+        enter(py, || {
+            // Before a download, which a misspelled option would waste.
+            session_options(options)?;
+            let source = source::any(source)?;
+            Self::load(py, options, || Model::open(source))
+        })
     }
 
     /// Start a `SessionBuilder` with the default options.
@@ -114,7 +134,7 @@ impl PySession {
 
     #[staticmethod]
     fn _commit(resolved: &Bound<'_, PyAny>, directly: bool, options: Option<&Bound<'_, PyDict>>) -> PyResult<Self> {
-        let source = source(resolved, directly)?;
+        let source = source::resolved(resolved, directly)?;
         enter(resolved.py(), || Self::load(resolved.py(), options, || Model::open(source)))
     }
 
@@ -134,12 +154,8 @@ impl PySession {
         copy: Option<bool>,
     ) -> PyResult<Bound<'py, PyDict>> {
         let py = inputs.py();
-        enter(py, || {
-            let (limits, copying) = (Limits::new(options, timeout)?, copying(copy, Copying::IfNeeded));
-            let (mut call, loans) = self.prepare(py, Arguments { inputs, outputs, out, copying })?;
-            let ran = run_blocking(py, &mut call, &limits)?;
-            self.finish(py, ran.map(|()| &mut call), &loans)
-        })
+        let arguments = Arguments { out, ..Arguments::new(inputs, outputs, copying(copy, Copying::IfNeeded)) };
+        enter(py, || self.run_blocking(py, arguments, &Limits::new(options, timeout)?))
     }
 
     /// Like `run`, as a coroutine that never stalls the event loop.
@@ -156,12 +172,59 @@ impl PySession {
         timeout: Option<f64>,
         copy: Option<bool>,
     ) -> PyResult<Awaitable> {
-        let py = this.py();
+        let arguments = Arguments { out, ..Arguments::new(inputs, outputs, copying(copy, Copying::Always)) };
+        enter(this.py(), || Self::awaitable(this, arguments, Limits::new(options, timeout)?))
+    }
+
+    /// Start an `IoBinding`, with nothing bound.
+    fn create_binding(this: &Bound<'_, Self>) -> PyResult<PyBinding> {
+        Ok(this.get().core.model().map(|_| PyBinding::new(this))?)
+    }
+
+    /// Makes tensors on the device that the `allocator` option names.
+    #[getter]
+    fn allocator(&self) -> PyAllocator {
+        PyAllocator(self.core.allocator())
+    }
+
+    /// Count the model's nodes, operators and weights.
+    fn model_info<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        enter(py, || records::model_info(py, &*self.core.model()?, Some(self.core.signature())))
+    }
+
+    /// List the initializers and the `Constant` tensors, in subgraphs and functions too.
+    fn weights<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyAny>>> {
+        enter(py, || records::weights(py, &*self.core.model()?))
+    }
+
+    /// Give the peak of live intermediate tensors for inputs of these shapes, or `None` if some sizes stay unknown.
+    #[pyo3(signature = (shapes = None))]
+    fn estimated_memory_bytes(&self, py: Python<'_>, shapes: Option<&Bound<'_, PyAny>>) -> PyResult<Option<u128>> {
         enter(py, || {
-            let (limits, copying) = (Limits::new(options, timeout)?, copying(copy, Copying::Always));
-            let (call, loans) = this.get().prepare(py, Arguments { inputs, outputs, out, copying })?;
-            Ok(Awaitable::new(this.clone().unbind(), call, loans, limits))
+            inspection::shapes(shapes).and_then(|shapes| Ok(detach(py, || self.core.estimated_memory(&shapes))?))
         })
+    }
+
+    /// Give the graph in Graphviz's DOT language, with shapes on its edges and, if profiled, nodes coloured by time.
+    #[pyo3(signature = (shapes = None))]
+    fn export_dot(&self, py: Python<'_>, shapes: Option<&Bound<'_, PyAny>>) -> PyResult<String> {
+        enter(py, || inspection::shapes(shapes).and_then(|shapes| Ok(detach(py, || self.core.to_dot(&shapes))?)))
+    }
+
+    /// List the latest 100,000 executions of nodes, or give `None` if profiling is off.
+    fn profiling_results<'py>(&self, py: Python<'py>) -> PyResult<Option<Vec<Bound<'py, PyAny>>>> {
+        enter(py, || self.core.profiler().map(|profiler| records::profiling_results(py, profiler)).transpose())
+    }
+
+    /// Total the time of all runs so far by node and by operator, or give `None` if profiling is off.
+    fn profiling_summary<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
+        enter(py, || self.core.profiler().map(|profiler| records::profiling_summary(py, profiler)).transpose())
+    }
+
+    /// Stop profiling, and return the path of a trace that Perfetto opens.
+    fn end_profiling(&self, py: Python<'_>) -> PyResult<PathBuf> {
+        let Some(profiler) = self.core.profiler() else { fail!(Config, "profiling is off; load with profiling=True") };
+        enter(py, || Ok(detach(py, || profiler.end())?))
     }
 
     /// The inputs, in the model's order.
@@ -204,7 +267,7 @@ impl PySession {
     #[getter]
     fn metadata<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         let about = self.core.metadata();
-        let custom = PyDict::from_sequence(&about.custom.as_slice().into_pyobject(py)?)?;
+        let custom = dict(py, &about.custom)?;
         let descriptions = (&about.description, &about.graph_description);
         let fields =
             (&about.name, descriptions.0, descriptions.1, &about.producer, &about.domain, about.version, custom);
@@ -265,7 +328,7 @@ impl PySession {
         enter(py, || {
             let model = core.model()?;
             let digest = detach(py, || model.digest())?;
-            let content = model.bytes().map(|bytes| PyBytes::new(py, bytes));
+            let content = detach(py, || model.bytes())?.map(|bytes| PyBytes::new(py, &bytes));
             let options = session_keywords(py, &core.options().for_a_copy())?;
             let state = (model.path().map(|path| path.as_os_str()), content, digest, options);
             Ok((this.get_type().getattr("_restore")?, state.into_pyobject(py)?))
@@ -280,15 +343,17 @@ impl PySession {
         digest: u128,
         options: &Bound<'_, PyDict>,
     ) -> PyResult<Self> {
-        let content = content.map(|content| source(content, false)).transpose()?;
+        let content = content.map(|content| source::resolved(content, false)).transpose()?;
         let open = || {
-            let model =
-                Model::open(content.unwrap_or_else(|| Source::File(path.clone().unwrap_or_default())))?.read_from(path);
-            if model.digest()? != digest {
+            Ok(Model::open(content.unwrap_or_else(|| Source::File(path.clone().unwrap_or_default())))?.read_from(path))
+        };
+        enter(class.py(), || {
+            let session = Self::load(class.py(), Some(options), open)?;
+            let model = session.core.model()?;
+            if detach(class.py(), || model.digest())? != digest {
                 fail!(Model, "{} has changed since the session was pickled", model.name());
             }
-            Ok(model)
-        };
-        enter(class.py(), || Self::load(class.py(), Some(options), open))
+            Ok(session)
+        })
     }
 }

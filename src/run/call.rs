@@ -2,20 +2,19 @@ use std::{
     mem::{self, ManuallyDrop},
     ptr,
     sync::Arc,
-    time::Instant,
 };
 
 use super::{
-    Control, Pace, Reason, SMALL_TENSOR,
+    Pace, SMALL_TENSOR,
     frame::{Frame, Input, Output},
 };
 use crate::{
     Element, ErrorKind, Result, Value,
-    capi::{Status, session::add_run_entry},
+    engine::Device,
     error::fail,
-    process::{self, exit},
-    session::{Instance, Loaded, Signature, Work},
-    value::ValueType,
+    process,
+    session::{Loaded, Signature},
+    value::{TensorView, ValueType},
     words::quoted,
 };
 
@@ -23,21 +22,47 @@ use crate::{
 ///
 /// Inputs go by their place in [`Signature::feeds`], and outputs by their position in the selection.
 pub struct Call {
-    loaded: Arc<Loaded>,
-    frame: ManuallyDrop<Box<Frame>>,
-    generation: u32,
+    pub(super) loaded: Arc<Loaded>,
+    pub(super) frame: ManuallyDrop<Box<Frame>>,
+    pub(super) generation: u32,
     selected: bool,
-    sealed: bool,
-    /// Whether an input is a sequence or a map, whose cost its shape does not tell.
-    opaque: bool,
-    input_bytes: usize,
+    pub(super) sealed: bool,
+    /// Whether the shapes do not tell the cost, as with a sequence or a map.
+    pub(super) opaque: bool,
+    /// Whether the engine alone judges the inputs.
+    unchecked: bool,
+    /// One of the devices that the inputs and outputs are on, if any are.
+    pub(super) device: Option<&'static Device>,
+    pub(super) input_bytes: usize,
 }
 
 impl Call {
     #[inline]
     pub(crate) fn new(loaded: Arc<Loaded>) -> Self {
         let (frame, generation) = (ManuallyDrop::new(loaded.frames.take(&loaded.signature)), process::generation());
-        Self { loaded, frame, generation, selected: false, sealed: false, opaque: false, input_bytes: 0 }
+        Self {
+            loaded,
+            frame,
+            generation,
+            selected: false,
+            sealed: false,
+            opaque: false,
+            unchecked: false,
+            device: None,
+            input_bytes: 0,
+        }
+    }
+
+    /// Leaves the types and shapes of the inputs for the engine to judge, in its own words.
+    #[inline]
+    pub fn leave_unchecked(&mut self) {
+        self.unchecked = true;
+    }
+
+    /// Says that the run has LoRA adapters, which feed inputs of their own.
+    pub fn expect_adapters(&mut self) {
+        self.opaque = true;
+        self.frame.has_adapters = true;
     }
 
     #[inline]
@@ -70,28 +95,42 @@ impl Call {
         let value = Value::from_bytes(element, shape, bytes)?;
         let address = value.tensor()?.data().expose_provenance();
         self.feed(index, value)?;
-        if bytes.len() <= SMALL_TENSOR {
+        if bytes.len() <= SMALL_TENSOR && same_type && self.signature().feeds()[index].value_type.allows_shape(shape) {
             self.frame.inputs[index].refill_at = address;
         }
         Ok(())
     }
 
+    /// Whether the session has the provider of `device`, and so can reach its memory.
+    fn reaches(&self, device: &Device) -> bool {
+        self.loaded.providers.contains(&device.provider)
+    }
+
     pub fn feed(&mut self, index: usize, value: Value) -> Result<()> {
+        let value =
+            if value.device().is_some_and(|device| !self.reaches(device)) { value.copy_to(None)? } else { value };
+        self.device = self.device.or(value.device());
         let port = &self.loaded.signature.feeds()[index];
-        let (shape, size) = if port.value_type.element().is_some() {
-            let tensor = value.tensor().map_err(|_| port.refuse("a value that is not a tensor"))?;
-            port.check_tensor(tensor.element, tensor.shape)?;
-            (
-                tensor.shape.into(),
-                if tensor.element == Element::String { value.string_bytes()? } else { tensor.byte_len() },
-            )
-        } else {
-            self.opaque = true;
-            Default::default()
+        let (shape, size) = match port.value_type.element().map(|_| value.layout()) {
+            Some(Ok(layout)) => {
+                if let Err(error) = port.check_tensor(layout.element, layout.shape) {
+                    self.opaque = true;
+                    if !self.unchecked {
+                        return Err(error);
+                    }
+                }
+                let bytes = layout.element.byte_len(layout.shape.iter().product());
+                (layout.shape.into(), if layout.element == Element::String { value.string_bytes()? } else { bytes })
+            }
+            Some(Err(_)) if !self.unchecked => return Err(port.refuse("a value that is not a tensor")),
+            _ => {
+                self.opaque = true;
+                Default::default()
+            }
         };
         let frame = &mut **self.frame;
         let input = &mut frame.inputs[index];
-        frame.changed |= self.opaque || input.shape != shape || input.size != size;
+        frame.changed |= input.shape != shape || input.size != size;
         *input = Input { value: Some(value), fed: true, was_fed: input.was_fed, shape, size, refill_at: 0 };
         self.input_bytes += size;
         self.sealed = false;
@@ -134,12 +173,14 @@ impl Call {
                     frame.arguments.input_names.push(port.engine_name.as_ptr());
                     frame.arguments.inputs.push(value.as_ptr());
                 }
-                _ if port.required => return Err(self.missing_inputs()),
+                _ if port.required && !frame.has_adapters => return Err(self.missing_inputs()),
                 _ => {}
             }
         }
-        if mem::take(&mut frame.changed) {
-            (frame.key, frame.shortcut) = (frame.hash_shapes(), None);
+        // What is learned of an unusual call must not be taken for the usual one's, nor the other way round.
+        let unusual = self.opaque || self.device.is_some();
+        if mem::replace(&mut frame.changed, unusual) || unusual {
+            (frame.key, frame.shortcut) = (frame.hash_shapes() ^ u64::from(unusual), None);
             frame.outputs.fill_with(Output::default);
             frame.arguments.output_names.clear();
             let names = frame.selection.iter().map(|&index| signature.outputs()[index].engine_name.as_ptr());
@@ -150,6 +191,19 @@ impl Call {
         }
         self.sealed = true;
         Ok(())
+    }
+
+    /// Looks up the pace of a sealed call again, since other runs may have been measured meanwhile.
+    pub fn refresh_pace(&mut self) {
+        if self.frame.outputs.iter().all(|output| output.device.is_none()) {
+            self.frame.pace = self.loaded.router.pace(self.frame.key);
+        }
+    }
+
+    /// Another call of the same session, for the same outputs.
+    pub(crate) fn sibling(&self) -> Result<Self> {
+        let mut sibling = Self::new(self.loaded.clone());
+        sibling.select(self.selection()).map(|()| sibling)
     }
 
     #[cold]
@@ -163,94 +217,77 @@ impl Call {
     }
 
     /// Has a sealed call write an output into `target`, a tensor of the type and shape that it will have.
-    pub fn write_into(&mut self, position: usize, target: Value) {
-        self.frame.outputs[position] = Output { value: Some(target), reusable: false };
+    pub fn write_into(&mut self, position: usize, target: Value) -> Result<()> {
+        if let Some(device) = target.device().filter(|device| !self.reaches(device)) {
+            fail!(Input, "an output cannot be written to {device}: the session does not use {}", device.provider);
+        }
+        self.device = self.device.or(target.device());
+        self.set_output(position, target);
+        Ok(())
+    }
+
+    /// Has a sealed call leave an output on `device`.
+    pub fn place_output(&mut self, position: usize, device: &'static Device) {
+        self.frame.outputs[position] = Output { value: None, reusable: false, device: Some(device) };
+        (self.frame.pace, self.frame.shortcut) = (Pace::Unknown, None);
+        self.device = self.device.or(self.reaches(device).then_some(device));
+    }
+
+    /// Gives a call an output that was computed elsewhere.
+    pub(crate) fn set_output(&mut self, position: usize, value: Value) {
+        self.frame.outputs[position] = Output { value: Some(value), reusable: false, device: None };
+    }
+
+    /// The same, from a tensor's bytes.
+    pub(crate) fn set_output_bytes(
+        &mut self,
+        position: usize,
+        element: Element,
+        shape: &[usize],
+        bytes: &[u8],
+    ) -> Result<()> {
+        if let Output { value: Some(value), reusable: true, .. } = &mut self.frame.outputs[position]
+            && value.tensor().is_ok_and(|kept| kept.element == element && kept.shape == shape)
+        {
+            value.bytes_mut()?.copy_from_slice(bytes);
+            return Ok(());
+        }
+        self.set_output(position, Value::from_bytes(element, shape, bytes)?);
+        self.frame.outputs[position].reusable = self.may_reuse(position);
+        Ok(())
+    }
+
+    /// An input that has been fed, and its shape if it is a tensor.
+    #[inline]
+    pub(crate) fn input(&self, index: usize) -> Option<(&Value, &[usize])> {
+        let input = &self.frame.inputs[index];
+        Some((input.value.as_ref().filter(|_| input.fed)?, &input.shape))
+    }
+
+    /// Whether every input is a tensor on the host.
+    pub(crate) fn is_ordinary(&self) -> bool {
+        !self.opaque && self.device.is_none()
+    }
+
+    /// Whether the shapes of the inputs settle what the run costs.
+    pub(crate) fn is_predictable(&self) -> bool {
+        self.loaded.predictable && !self.opaque
+    }
+
+    /// Whether a later run of the same shapes may write into an output, which must be small and this call's alone.
+    pub(super) fn may_reuse(&self, position: usize) -> bool {
+        let port = &self.signature().outputs()[self.frame.selection[position]];
+        let is_small = |tensor: TensorView| tensor.element.is_plain() && tensor.byte_len() <= SMALL_TENSOR;
+        self.is_predictable()
+            && !port.passes_through
+            && (port.labels.is_some() || matches!(port.value_type, ValueType::Tensor { .. }))
+            && self.output(position).and_then(Value::tensor).is_ok_and(is_small)
     }
 
     /// How long a sealed call will take.
     #[inline]
     pub fn pace(&self) -> Pace {
         self.frame.pace
-    }
-
-    /// Runs a sealed call on this thread. Without a `control`, nothing can stop it.
-    #[inline]
-    pub fn run(&mut self, control: Option<&Control>) -> Result<()> {
-        if !self.sealed || self.generation != process::generation() {
-            fail!(Run, "the run is not sealed, or was begun before a fork");
-        } else if self.loaded.is_closed() {
-            fail!(Closed, "the session is closed");
-        }
-        match (control, self.frame.shortcut.take()) {
-            (None, Some((instance, runs))) => {
-                let outcome = self.enter_engine(&instance, None);
-                self.frame.shortcut = (runs > 1).then(|| (instance, runs - 1));
-                outcome.map_err(failure)
-            }
-            (None, None) => self.run_routed(&Control::new(None, None)?, 0),
-            (Some(control), _) => self.run_routed(control, self.loaded.queue.waiting()),
-        }
-    }
-
-    fn run_routed(&mut self, control: &Control, waiting: usize) -> Result<()> {
-        let (loaded, stop) = (self.loaded.clone(), control.stop());
-        let _inside = exit::enter_engine()?;
-        let _turn = loaded.take_turn();
-        control.begin()?;
-        let route = loaded.router.begin(self.frame.key, waiting);
-        let start = Instant::now();
-        let outcome = match route.shrinks {
-            // SAFETY: `begin` succeeds once, so no other run has these options.
-            true => unsafe { add_run_entry(stop.engine_options(), c"memory.enable_memory_arena_shrinkage", c"cpu:0") },
-            false => Ok(()),
-        }
-        .and_then(|()| self.enter_engine(&route.instance, Some(stop.engine_options())));
-        let work = Work { took: start.elapsed(), input_bytes: self.input_bytes, sure: self.is_predictable() };
-
-        let lesson = loaded.router.end(self.frame.key, &route, work, outcome.is_ok());
-        self.frame.pace = lesson.pace;
-        self.frame.shortcut = (lesson.untimed_runs > 0).then_some((route.instance, lesson.untimed_runs));
-        if lesson.load_twin {
-            loaded.load_twin();
-        }
-        match (outcome, stop.reason()) {
-            // The engine does not look for a stop after its last node, but a late answer is still late.
-            (Err(_), Some(reason)) | (Ok(()), Some(reason @ Reason::Timeout)) => Err(reason.error()),
-            (outcome, _) => outcome.map_err(failure),
-        }
-    }
-
-    fn is_predictable(&self) -> bool {
-        self.loaded.predictable && !self.opaque
-    }
-
-    #[inline]
-    fn enter_engine(&mut self, instance: &Instance, options: Option<&ort::session::RunOptions>) -> Result<(), Status> {
-        let predictable = self.is_predictable();
-        let Frame { arguments, outputs, selection, .. } = &mut **self.frame;
-        arguments.outputs.clear();
-        arguments
-            .outputs
-            .extend(outputs.iter().map(|output| output.value.as_ref().map_or(ptr::null_mut(), Value::as_ptr)));
-        // SAFETY: `seal` listed the signature's names and the frame's values, and any change since would have
-        // unsealed the call. Whoever made a value over borrowed memory answers for that.
-        let outcome = unsafe { instance.engine.run(options, arguments) };
-        for ((output, &made), &index) in outputs.iter_mut().zip(&arguments.outputs).zip(&*selection) {
-            if output.value.is_none() && !made.is_null() {
-                // SAFETY: the engine made this output for us.
-                let value = unsafe { Value::from_raw(made) }?;
-                let port = &self.loaded.signature.outputs()[index];
-                // The same input shapes will give an output of the same shape.
-                output.reusable = predictable
-                    && !port.passes_through
-                    && (port.labels.is_some() || matches!(port.value_type, ValueType::Tensor { .. }))
-                    && value
-                        .tensor()
-                        .is_ok_and(|tensor| tensor.element.is_plain() && tensor.byte_len() <= SMALL_TENSOR);
-                output.value = Some(value);
-            }
-        }
-        outcome
     }
 
     /// An output of a finished run. A later run may write into it, so copy from it, or take it.
@@ -263,25 +300,31 @@ impl Call {
     pub fn take_output(&mut self, position: usize) -> Result<Value> {
         let value = mem::take(&mut self.frame.outputs[position]).value.ok_or_else(no_output)?;
         if self.signature().outputs()[self.frame.selection[position]].passes_through
-            && let Ok(tensor) = value.tensor()
-            && tensor.element != Element::String
+            && value.layout().is_ok_and(|layout| layout.element != Element::String)
         {
-            return Value::from_bytes(tensor.element, tensor.shape, tensor.bytes());
+            return value.copy_to(value.device());
         }
         Ok(value)
+    }
+
+    /// The size of a finished run's tensors of numbers.
+    pub fn output_bytes(&self) -> usize {
+        self.frame
+            .outputs
+            .iter()
+            .filter_map(|output| output.value.as_ref()?.tensor().ok())
+            .map(|tensor| tensor.byte_len())
+            .sum()
+    }
+
+    /// All the outputs of a finished run, to keep.
+    pub fn take_outputs(&mut self) -> Result<Vec<Value>> {
+        (0..self.selection().len()).map(|position| self.take_output(position)).collect()
     }
 }
 
 fn no_output() -> crate::Error {
     ErrorKind::Run.error("the run gave no such output")
-}
-
-#[cold]
-fn failure(status: Status) -> crate::Error {
-    let about_an_input = ["Unexpected input data type", "input with name:", "Input with name:"];
-    let kind =
-        if about_an_input.iter().any(|words| status.0.contains(words)) { ErrorKind::Input } else { ErrorKind::Run };
-    kind.error(status)
 }
 
 impl Drop for Call {

@@ -1,32 +1,27 @@
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-    time::Instant,
-};
+use std::{sync::Arc, time::Instant};
 
 use super::{Reason, RunOptions, RunSettings, Stop, deadline};
 use crate::{Result, error::fail, process::exit};
 
-/// Ties one run to all that may stop it: its options, its deadline and the end of the process.
+/// Ties one run to all that may stop it: its options and its deadline.
 pub struct Control {
     stop: Arc<Stop>,
-    exit_key: usize,
-    options: Option<(RunOptions, usize)>,
+    /// The options, their settings when the run was asked for, and the key to leave their group with.
+    options: Option<(RunOptions, Arc<RunSettings>, usize)>,
     deadline: Option<Instant>,
-    begun: AtomicBool,
+}
+
+/// A run that has begun, and that the end of the process stops too.
+pub(super) struct Begun<'a> {
+    pub engine_options: &'a ort::session::RunOptions,
+    exit_key: usize,
 }
 
 impl Control {
     pub fn new(options: Option<&RunOptions>, deadline: Option<Instant>) -> Result<Self> {
-        let engine_options = match options {
-            Some(options) => options.settings().for_engine(),
-            None => RunSettings::default().for_engine(),
-        };
-        let stop = Arc::new(Stop::new(engine_options?));
-        let options = options.map(|options| (options.clone(), options.group().join(&stop)));
-        let control = Self { exit_key: exit::RUNS.join(&stop), options, stop, deadline, begun: AtomicBool::new(false) };
+        let stop = Arc::new(Stop::new());
+        let options = options.map(|options| (options.clone(), options.settings(), options.group().join(&stop)));
+        let control = Self { options, stop, deadline };
         if let Some(deadline) = deadline {
             deadline::arm(deadline, &control.stop)?;
         }
@@ -37,15 +32,43 @@ impl Control {
         &self.stop
     }
 
-    /// Fails if the run was stopped before it began.
-    pub(super) fn begin(&self) -> Result<()> {
-        if self.begun.swap(true, Relaxed) {
-            fail!(Run, "a control serves one run");
-        }
+    pub fn deadline(&self) -> Option<Instant> {
+        self.deadline
+    }
+
+    pub(super) fn settings(&self) -> Option<&RunSettings> {
+        self.options.as_ref().map(|(_, settings, _)| &**settings)
+    }
+
+    /// Fails if the run has been stopped, or its time is up.
+    pub(crate) fn check(&self) -> Result<()> {
         if self.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
             self.stop.trigger(Reason::Timeout);
         }
         self.stop.reason().map_or(Ok(()), |reason| Err(reason.error()))
+    }
+
+    /// Makes the engine's options for the run, which `adjust` may add to.
+    pub(super) fn begin(
+        &self,
+        adjust: impl FnOnce(&mut ort::session::RunOptions) -> ort::Result<()>,
+    ) -> Result<Begun<'_>> {
+        if self.stop.is_armed() {
+            fail!(Run, "a control serves one run");
+        }
+        self.check()?;
+        let engine_options = self.stop.arm(self.settings().unwrap_or(&RunSettings::default()).for_engine(adjust)?)?;
+        let begun = Begun { engine_options, exit_key: exit::RUNS.join(&self.stop) };
+        if exit::must_yield() {
+            fail!(Closed, "the process is exiting");
+        }
+        Ok(begun)
+    }
+}
+
+impl Drop for Begun<'_> {
+    fn drop(&mut self) {
+        exit::RUNS.leave(self.exit_key);
     }
 }
 
@@ -54,8 +77,7 @@ impl Drop for Control {
         if !self.stop.is_ours() {
             return;
         }
-        exit::RUNS.leave(self.exit_key);
-        if let Some((options, key)) = &self.options {
+        if let Some((options, _, key)) = &self.options {
             options.group().leave(*key);
         }
         if let Some(deadline) = self.deadline {

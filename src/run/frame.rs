@@ -9,6 +9,7 @@ use super::Pace;
 use crate::{
     Value,
     capi::session::RunArguments,
+    engine::Device,
     session::{Instance, Signature},
 };
 
@@ -33,6 +34,8 @@ pub(super) struct Output {
     pub value: Option<Value>,
     /// Whether `value` is a small tensor that only this frame has, and so one that the next run may write into.
     pub reusable: bool,
+    /// Where the caller wants it, if not on the host.
+    pub device: Option<&'static Device>,
 }
 
 #[derive(Default)]
@@ -44,6 +47,7 @@ pub(super) struct Frame {
     pub arguments: RunArguments,
     /// Whether the shapes or the selection differ from those that `key`, `pace` and `outputs` are for.
     pub changed: bool,
+    pub has_adapters: bool,
     pub key: u64,
     pub pace: Pace,
     /// Where this many more instant runs of these shapes may go, with no word to the router.
@@ -75,6 +79,7 @@ impl Frame {
     /// Lets go of all that is the caller's or is large.
     #[inline]
     fn clear(&mut self) {
+        self.has_adapters = false;
         for input in &mut self.inputs {
             input.fed = false;
             if input.refill_at == 0 {
@@ -82,7 +87,7 @@ impl Frame {
             }
         }
         for output in self.outputs.iter_mut().filter(|output| !output.reusable) {
-            output.value = None;
+            *output = Output::default();
         }
     }
 }

@@ -3,6 +3,7 @@
 mod call;
 mod control;
 mod deadline;
+mod execute;
 mod frame;
 mod options;
 mod stop;
@@ -12,6 +13,6 @@ pub use call::Call;
 pub use control::Control;
 pub(crate) use frame::Frames;
 pub use frame::SMALL_TENSOR;
-pub use options::{RunOptions, RunSettings};
+pub use options::{Adapter, RunOptions, RunSettings};
 pub(crate) use stop::StopGroup;
 pub use stop::{Reason, Stop};

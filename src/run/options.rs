@@ -6,7 +6,7 @@ use super::StopGroup;
 use crate::{
     ErrorKind, Result,
     engine::{self, LogLevel},
-    error::Blame,
+    error::{Blame, fail},
 };
 
 #[derive(Debug, Clone, Default)]
@@ -15,10 +15,34 @@ pub struct RunSettings {
     pub tag: String,
     pub log_level: Option<LogLevel>,
     pub config_entries: Vec<(String, String)>,
+    pub adapters: Vec<Adapter>,
+}
+
+/// LoRA weights, which a run feeds to the inputs of the same names.
+#[derive(Debug, Clone)]
+pub struct Adapter(ort::session::Adapter);
+
+// SAFETY: the engine only reads an adapter, from any thread, and the crate counts its owners atomically.
+unsafe impl Send for Adapter {}
+// SAFETY: as above.
+unsafe impl Sync for Adapter {}
+
+impl Adapter {
+    /// Reads the bytes of an `.onnx_adapter` file, and keeps a copy. The engine would map the file itself.
+    pub fn new(bytes: &[u8]) -> Result<Self> {
+        engine::started()?;
+        if bytes.get(4..8) != Some(b"TORT") {
+            fail!(Model, "that is not a LoRA adapter in the engine's format");
+        }
+        ort::session::Adapter::from_memory(bytes, None).map(Self).blame(ErrorKind::Model, "cannot read the adapter")
+    }
 }
 
 impl RunSettings {
-    pub(super) fn for_engine(&self) -> Result<ort::session::RunOptions> {
+    pub(super) fn for_engine(
+        &self,
+        adjust: impl FnOnce(&mut ort::session::RunOptions) -> ort::Result<()>,
+    ) -> Result<ort::session::RunOptions> {
         engine::started()?;
         let build = || {
             let mut options = ort::session::RunOptions::new()?;
@@ -29,7 +53,8 @@ impl RunSettings {
                 options.set_log_level(level.into())?;
             }
             self.config_entries.iter().try_for_each(|(key, value)| options.set(key, value))?;
-            ort::Result::<_>::Ok(options)
+            self.adapters.iter().try_for_each(|adapter| options.add_adapter(&adapter.0))?;
+            adjust(&mut options).map(|()| options)
         };
         build().blame(ErrorKind::Config, "the engine refuses a run option")
     }

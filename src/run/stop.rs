@@ -1,12 +1,12 @@
 use std::sync::{
     Arc, Mutex, OnceLock,
-    atomic::{AtomicBool, AtomicU8, Ordering::SeqCst},
+    atomic::{AtomicBool, AtomicU8, Ordering::SeqCst, fence},
 };
 
 use slab::Slab;
 
 use crate::{
-    Error, ErrorKind,
+    Error, ErrorKind, Result,
     process::{self, PerProcess, lock},
 };
 
@@ -29,21 +29,33 @@ impl Reason {
     }
 }
 
+type Listener = Arc<dyn Fn(Reason) + Send + Sync>;
+
 /// Stops one run, and no other: each has engine options of its own, since their terminate flag stays set.
 pub struct Stop {
-    engine_options: ort::session::RunOptions,
+    /// Made when the run begins.
+    engine_options: OnceLock<ort::session::RunOptions>,
     reason: AtomicU8,
-    listener: OnceLock<Box<dyn Fn(Reason) + Send + Sync>>,
+    listener: Mutex<Option<Listener>>,
     generation: u32,
 }
 
 impl Stop {
-    pub(super) fn new(engine_options: ort::session::RunOptions) -> Self {
-        Self { engine_options, reason: AtomicU8::new(0), listener: OnceLock::new(), generation: process::generation() }
+    pub(super) fn new() -> Self {
+        let (engine_options, listener) = (OnceLock::new(), Mutex::default());
+        Self { engine_options, reason: AtomicU8::new(0), listener, generation: process::generation() }
     }
 
-    pub(super) fn engine_options(&self) -> &ort::session::RunOptions {
-        &self.engine_options
+    /// Takes the options of the run that is about to start. Fails if it has been stopped already.
+    pub(super) fn arm(&self, options: ort::session::RunOptions) -> Result<&ort::session::RunOptions> {
+        let options = self.engine_options.get_or_init(|| options);
+        // With the fence in `raise_flag`: either it finds the options, or this finds the reason.
+        fence(SeqCst);
+        self.reason().map_or(Ok(options), |reason| Err(reason.error()))
+    }
+
+    pub(super) fn is_armed(&self) -> bool {
+        self.engine_options.get().is_some()
     }
 
     /// False in a forked child, where the run does not go on.
@@ -53,11 +65,9 @@ impl Stop {
 
     /// Stops the run at its next node. The first reason stands.
     pub fn trigger(&self, reason: Reason) {
-        if self.raise_flag(reason)
-            && self.is_ours()
-            && let Some(listener) = self.listener.get()
-        {
-            listener(reason);
+        if self.raise_flag(reason) && self.is_ours() {
+            let listener = lock(&self.listener).clone();
+            listener.inspect(|listener| listener(reason));
         }
     }
 
@@ -67,8 +77,10 @@ impl Stop {
     }
 
     fn raise_flag(&self, reason: Reason) -> bool {
+        let is_first = self.reason.compare_exchange(0, reason as u8, SeqCst, SeqCst).is_ok();
+        fence(SeqCst);
         // The engine only sets a flag here, and cannot fail.
-        self.reason.compare_exchange(0, reason as u8, SeqCst, SeqCst).is_ok() && self.engine_options.terminate().is_ok()
+        is_first && self.engine_options.get().is_none_or(|options| options.terminate().is_ok())
     }
 
     pub fn reason(&self) -> Option<Reason> {
@@ -76,10 +88,10 @@ impl Stop {
         [Reason::Terminated, Reason::Timeout, Reason::Interrupted].into_iter().find(|&reason| reason as u8 == code)
     }
 
-    /// Has `listener` told of a stop, perhaps twice, even one that has already come.
+    /// Has `listener` told of a stop, perhaps twice, even one that has already come. It replaces any other.
     pub(crate) fn listen(&self, listener: impl Fn(Reason) + Send + Sync + 'static) {
-        let listener = self.listener.get_or_init(|| Box::new(listener));
-        std::sync::atomic::fence(SeqCst);
+        let listener: Listener = Arc::new(listener);
+        *lock(&self.listener) = Some(listener.clone());
         if let Some(reason) = self.reason() {
             listener(reason);
         }

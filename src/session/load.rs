@@ -1,123 +1,195 @@
 //! From a model and options to the engine's session.
 
-use std::{os::unix::ffi::OsStrExt, sync::Once};
+use std::{path::Path, sync::Once};
 
-use ort::session::builder::{BuilderResult, GraphOptimizationLevel, SessionBuilder};
-
-use super::{Instance, OptimizationLevel, Options, Signature, trim::Trimmer};
+use super::{
+    Instance, OptimizationLevel, Options, Place, Signature, checks,
+    configure::{self, Entries},
+    private::{PrivateCopy, rewrite},
+    trim::Trimmer,
+};
 use crate::{
-    ErrorKind, Result,
-    capi::{
-        c_string,
-        session::{EngineSession, ModelInput},
+    Error, ErrorKind, Result,
+    cache::{
+        self, Scratch,
+        optimized::{MODEL_FILE, Slot, WEIGHTS_FILE},
     },
-    engine,
-    error::{Blame, fail},
+    capi::session::{EngineSession, ModelInput},
+    engine::{self, Engine, LogLevel, Turn, log},
+    error::Blame,
     model::Model,
     process::{self, exit},
-    words::suggestion,
 };
 
-/// How long the engine's threads spin for more work before they sleep. Its own default is tens of milliseconds, which
-/// burns a core on a live stream; this still bridges the gap between back-to-back runs.
-const SPIN_MICROSECONDS: &str = "500";
-
-/// Gives the session, its signature and its providers. `options` has its thread counts resolved.
-pub(super) fn load(model: &Model, options: &Options) -> Result<(Instance, Signature, Vec<String>)> {
-    options.validate()?;
-    let engine = engine::started()?;
-    let _no_fork = process::hold_off_fork();
-    let _inside = exit::enter_engine()?;
-    model.verify()?;
-    check_dimension_names(model, options)?;
-    check_save_path(model, options)?;
-
-    let builder = SessionBuilder::new().blame(ErrorKind::Config, "cannot make the session's options")?;
-    let builder = configure(builder, model, options).blame(ErrorKind::Config, "the engine refuses an option")?;
-    let (builder, providers) = engine::add_providers(engine, builder, &options.providers, options.memory_pool)?;
-
-    // A saved model must be the user's own.
-    let unzipped = if options.optimized_model_path.is_some() { None } else { model.unzipped()? };
-    let input = unzipped.as_ref().map_or(model.for_engine(), |unzipped| ModelInput::Bytes(&unzipped.bytes));
-    let session = EngineSession::create(&engine.environment, builder, input);
-    model.verify()?;
-    let session = session.blame(ErrorKind::Model, format_args!("cannot load {}", model.name()))?;
-
-    static GUARDED: Once = Once::new();
-    GUARDED.call_once(exit::guard);
-    let signature = Signature::read(&session, unzipped)?;
-    let trimmer = options.memory_pool.then(|| Trimmer::new(&session)).flatten();
-    Ok((Instance { trimmer, engine: session }, signature, providers))
+/// One load of a model. `options` has its threads resolved.
+pub(super) struct Loader<'a> {
+    engine: &'static Engine,
+    model: &'a Model,
+    options: &'a Options,
 }
 
-fn configure(builder: SessionBuilder, model: &Model, options: &Options) -> BuilderResult {
-    let level = match options.optimization_level {
-        OptimizationLevel::Disable => GraphOptimizationLevel::Disable,
-        OptimizationLevel::Basic => GraphOptimizationLevel::Level1,
-        OptimizationLevel::Extended => GraphOptimizationLevel::Level2,
-        OptimizationLevel::Layout => GraphOptimizationLevel::Level3,
-        OptimizationLevel::All => GraphOptimizationLevel::All,
-    };
-    // Always a number: left to count for itself, the engine also pins its threads.
-    let mut builder = builder
-        .with_intra_threads(options.intra_threads)?
-        .with_inter_threads(options.inter_threads)?
-        .with_parallel_execution(options.parallel_execution)?
-        .with_optimization_level(level)?
-        .with_memory_pattern(options.memory_pattern)?
-        .with_deterministic_compute(options.deterministic_compute)?;
-    if let Some(level) = options.log_level {
-        builder = builder.with_log_level(level.into())?;
-    }
-    if let Some(path) = &options.optimized_model_path {
-        builder = builder.with_optimized_model_path(path)?;
-    }
-    for (name, size) in &options.dimension_overrides {
-        builder = builder.with_dimension_override(name, *size as i64)?;
+/// The engine's session, and the providers that it uses.
+type Opened = (EngineSession, Vec<String>);
+
+impl<'a> Loader<'a> {
+    /// Calls `work` where no fork or exit can cut across it.
+    pub fn with<T>(model: &'a Model, options: &'a Options, work: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
+        let engine = engine::started()?;
+        let _turn = options.providers.iter().find_map(|provider| Turn::for_provider(&provider.name));
+        let _no_fork = process::hold_off_fork();
+        let _inside = exit::enter_engine()?;
+        model.verify()?;
+        checks::check(model, options)?;
+        work(&Self { engine, model, options })
     }
 
-    let directly = if model.directly { "1" } else { "0" };
-    let ours = [
-        ("session.load_model_format", if model.is_ort_format { "ORT" } else { "ONNX" }),
-        ("session.use_ort_model_bytes_directly", directly),
-        ("session.use_ort_model_bytes_for_initializers", directly),
-        ("session.intra_op.spin_duration_us", SPIN_MICROSECONDS),
-        ("session.inter_op.spin_duration_us", SPIN_MICROSECONDS),
-    ];
-    let theirs = || options.config_entries.iter().map(|(key, value)| (key.as_str(), value.as_str()));
-    let not_overridden = ours.into_iter().filter(|(key, _)| theirs().all(|(given, _)| given != *key));
-    not_overridden.chain(theirs()).try_fold(builder, |builder, (key, value)| builder.with_config_entry(key, value))
-}
+    /// Gives the session, its signature and its providers.
+    pub fn load(&self) -> Result<(Instance, Signature, Vec<String>)> {
+        let (session, providers) = match self.cache_root() {
+            Some(root) => self.open_cached(root, self.options).or_else(|error| {
+                let opened = self.open_plain(self.options, Vec::new())?;
+                log::record(LogLevel::Warning, format!("{} is loaded without the cache: {error}", self.model.name()));
+                Ok(opened)
+            }),
+            None => self.open_plain(self.options, Vec::new()),
+        }?;
+        static GUARDED: Once = Once::new();
+        GUARDED.call_once(exit::guard);
+        let signature = Signature::read(&session, rewrite(self.model, self.options)?.1)?;
+        Ok((self.instance(session), signature, providers))
+    }
 
-/// The engine ignores a name that the model lacks.
-fn check_dimension_names(model: &Model, options: &Options) -> Result<()> {
-    if options.dimension_overrides.is_empty() {
-        return Ok(());
+    /// Gives a session of one thread. If it can share its weights only with a new session of these options, and
+    /// `must_share` says that it should, this gives that one too.
+    pub fn load_twin(&self, must_share: bool) -> Result<(Instance, Option<Instance>)> {
+        let narrow = &Options { intra_threads: 1, ..self.options.clone() };
+        let instance = |(session, _): Opened| self.instance(session);
+        if let Some(Ok(opened)) = self.cache_root().map(|root| self.open_cached(root, narrow)) {
+            return Ok((instance(opened), None));
+        } else if !must_share || !self.can_save() {
+            return Ok((instance(self.open_plain(narrow, Vec::new())?), None));
+        }
+        let saved = Scratch::fill(|folder| self.save(folder).map_err(std::io::Error::other));
+        let (scratch, ()) = saved.blame(ErrorKind::Model, "cannot write the weights to share")?;
+        let open = |options| self.open_saved(scratch.path(), options).map(instance);
+        Ok((open(narrow)?, Some(open(self.options)?)))
     }
-    let Some(graph) = model.structure()?.and_then(|structure| structure.graph) else {
-        fail!(Config, "dimension_overrides cannot change an .ort model, whose shapes were settled when it was saved");
-    };
-    let shapes = graph.inputs.iter().filter_map(|input| input.r#type.as_ref()?.tensor.as_ref()?.shape.as_ref());
-    let mut names: Vec<_> =
-        shapes.flat_map(|shape| &shape.dims).filter_map(|dim| str::from_utf8(&dim.name).ok()).collect();
-    names.retain(|name| !name.is_empty());
-    names.sort_unstable();
-    names.dedup();
-    match options.dimension_overrides.iter().find(|(name, _)| !names.contains(&name.as_str())) {
-        Some((name, _)) => fail!(Config, "the model's inputs have no dimension {name:?}; {}", suggestion(name, names)),
-        None => Ok(()),
-    }
-}
 
-fn check_save_path(model: &Model, options: &Options) -> Result<()> {
-    let Some(path) = &options.optimized_model_path else { return Ok(()) };
-    c_string(path.as_os_str().as_bytes()).blame(ErrorKind::Config, "optimized_model_path")?;
-    let absolute = std::path::absolute(path).blame(ErrorKind::Config, "optimized_model_path")?;
-    if absolute.is_dir() || !absolute.parent().is_some_and(|folder| folder.is_dir()) {
-        fail!(Config, "optimized_model_path must be a file in a folder that exists, got {path:?}");
+    fn instance(&self, engine: EngineSession) -> Instance {
+        Instance { trimmer: self.options.memory_pool.then(|| Trimmer::new(&engine)).flatten(), engine }
     }
-    if model.depends_on(path) {
-        fail!(Config, "optimized_model_path {path:?} would overwrite the model itself");
+
+    /// Whether the optimized model is all that the session needs, and depends on nothing that a key cannot hold.
+    fn can_save(&self) -> bool {
+        let options = self.options;
+        let has_tensors =
+            options.external_data.iter().any(|(_, given)| matches!(given, crate::model::External::Tensor(_)));
+        options.is_cpu_only()
+            && !self.model.is_ort_format()
+            && options.initializers.is_empty()
+            && !has_tensors
+            && options.customize.is_none()
+            && options.optimized_model_path.is_none()
     }
-    Ok(())
+
+    fn cache_root(&self) -> Option<std::path::PathBuf> {
+        match &self.options.cache {
+            Place::On if self.can_save() => Some(cache::root()),
+            Place::At(folder) if self.can_save() => Some(folder.clone()),
+            _ => None,
+        }
+    }
+
+    fn open_cached(&self, root: std::path::PathBuf, options: &Options) -> Result<Opened> {
+        let Options {
+            optimization_level,
+            parallel_execution,
+            dimension_overrides,
+            deterministic_compute,
+            config_entries,
+            ..
+        } = options;
+        let library = |path| crate::model::file::Stamp::take(path).ok();
+        let libraries: Vec<_> = options.operator_libraries.iter().map(|path| (path, library(path))).collect();
+        let engine =
+            (env!("CARGO_PKG_VERSION"), &self.engine.version, self.engine.build_info(), process::cpu_features());
+        let chosen = (
+            optimization_level,
+            parallel_execution,
+            dimension_overrides,
+            deterministic_compute,
+            config_entries,
+            libraries,
+        );
+        let slot = Slot::of(root, self.model, &format!("{engine:?} {chosen:?}"))?;
+        if let Some(Ok(opened)) = slot.find().map(|folder| self.open_saved(folder, options)) {
+            return Ok(opened);
+        }
+        self.open_saved(slot.fill(|folder| self.save(folder))?, options).inspect_err(|_| slot.discard())
+    }
+
+    /// Writes the optimized model into `folder`, with its weights prepacked and in a file of their own.
+    fn save(&self, folder: &Path) -> Result<()> {
+        let path = folder.join(MODEL_FILE);
+        let entries = vec![
+            ("session.optimized_model_external_initializers_file_name", WEIGHTS_FILE.into()),
+            ("session.optimized_model_external_initializers_min_size_in_bytes", "1024".into()),
+            ("session.save_external_prepacked_constant_initializers", "1".into()),
+        ];
+        // The engine warns that the result fits only this machine, which the key sees to.
+        let (log_level, prepacked_weights) = (Some(LogLevel::Error), None);
+        let options =
+            Options { optimized_model_path: Some(path), log_level, prepacked_weights, ..self.options.clone() };
+        self.open_plain(&options, entries)?;
+        process::release_free_heap();
+        Ok(())
+    }
+
+    fn open_saved(&self, folder: &Path, options: &Options) -> Result<Opened> {
+        let options =
+            Options { optimization_level: OptimizationLevel::Disable, prepacked_weights: None, ..options.clone() };
+        self.open(ModelInput::File(&folder.join(MODEL_FILE)), &options, Vec::new())
+    }
+
+    fn open_plain(&self, options: &Options, mut entries: Entries) -> Result<Opened> {
+        let copy = PrivateCopy::new(self.model, self.options, rewrite(self.model, self.options)?.0)?;
+        let directly = if self.model.directly { "1" } else { "0" };
+        entries.push(("session.load_model_format", if self.model.is_ort_format() { "ORT" } else { "ONNX" }.into()));
+        entries.push(("session.use_ort_model_bytes_directly", directly.into()));
+        entries.push(("session.use_ort_model_bytes_for_initializers", directly.into()));
+        if let Some(weights) = &copy.weights {
+            entries.push((
+                "session.model_external_initializers_file_folder_path",
+                weights.path().to_string_lossy().into(),
+            ));
+        }
+        let opened = self.open(copy.for_engine(), options, entries);
+        self.model.verify().and(opened)
+    }
+
+    fn open(&self, input: ModelInput, options: &Options, entries: Entries) -> Result<Opened> {
+        let (builder, mut providers) = configure::builder(self.engine, options, entries)?;
+        let session = EngineSession::create(&self.engine.environment, builder, input).map_err(|status| {
+            // The engine starts a provider only now, and has no code that says so.
+            let text = status.text.to_lowercase();
+            let names_it = |name: &&String| text.contains(name.to_lowercase().trim_end_matches("executionprovider"));
+            match providers[..providers.len() - 1].iter().find(names_it) {
+                Some(name) => {
+                    Error::from_engine(ErrorKind::Provider, status).about(format_args!("cannot start {name}"))
+                }
+                None => Error::from_engine(ErrorKind::Model, status)
+                    .about(format_args!("cannot load {}", self.model.name())),
+            }
+        })?;
+        if !options.is_cpu_only()
+            && !self.model.is_ort_format()
+            && let Ok(assigned) = session.assigned_providers()
+        {
+            let cpu = engine::Provider::cpu().name;
+            for idle in providers.extract_if(.., |name| *name != cpu && !assigned.contains(name)) {
+                log::record(LogLevel::Warning, format!("{idle} runs no node of {}", self.model.name()));
+            }
+        }
+        Ok((session, providers))
+    }
 }

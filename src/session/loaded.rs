@@ -5,20 +5,22 @@ use std::{
         Arc, Mutex, MutexGuard,
         atomic::{AtomicBool, AtomicU32, Ordering::Relaxed},
     },
-    time::Instant,
+    thread,
+    time::{Duration, Instant},
 };
 
 use super::{
-    Options, Signature,
-    load::load,
+    Instance, Options, Signature,
+    load::Loader,
     router::{Router, Twin},
 };
 use crate::{
     Result,
-    engine::{LogLevel, log},
+    engine::{self, LogLevel, Turn, log},
     model::Model,
-    pool::{self, Queue},
+    pool::{self, Queue, Room},
     process::{self, exit, lock},
+    profile::Profiler,
     run::Frames,
 };
 
@@ -27,6 +29,7 @@ pub(crate) struct Loaded {
     /// Left undropped in a forked child, where releasing it would wait for threads that are gone.
     parts: ManuallyDrop<Parts>,
     pub signature: Arc<Signature>,
+    pub profiler: Option<Arc<Profiler>>,
     generation: AtomicU32,
     closed: AtomicBool,
 }
@@ -47,17 +50,32 @@ pub(crate) struct Parts {
     has_threads: bool,
 }
 
-/// A twin of a larger model is too much memory to spend on a trial.
-const LARGEST_TRIED: u64 = 32 << 20;
+/// A twin of a larger model is too much work to spend on a trial.
+const LARGEST_TRIED: usize = 32 << 20;
+/// The twin of a larger model shares its weights.
+const LARGEST_COPIED: usize = 1 << 20;
 
 impl Loaded {
     pub fn new(model: Arc<Model>, given: &Options) -> Result<Self> {
-        let (options, start) = (given.resolved(), Instant::now());
-        let (instance, signature, providers) = load(&model, &options)?;
-        let cpu_only = providers.len() == 1;
-        let threads_are_ours = given.intra_threads == 0 && !given.parallel_execution && !given.deterministic_compute;
+        let (options, start) = (given.resolved(engine::started()?)?, Instant::now());
+        let load = || Loader::with(&model, &options, Loader::load);
+        // Later loads need the model, but not in memory.
+        let (loaded, model) = match model.holds_idle_memory() {
+            true => thread::scope(|scope| {
+                let spiller = pool::thread().spawn_scoped(scope, || Arc::new(model.spilled()));
+                (load(), spiller.ok().and_then(|spiller| spiller.join().ok()).unwrap_or_else(|| model.clone()))
+            }),
+            false => (load(), model.clone()),
+        };
+        let (instance, signature, providers) = loaded?;
+        let (cpu_only, profiler) = (options.is_cpu_only(), Profiler::new(&options.profiling)?);
+        let threads_are_ours = given.intra_threads == 0
+            && options.intra_threads > 1
+            && options.independent_thread_pool
+            && !given.parallel_execution
+            && !given.deterministic_compute;
         let twin = match model.size() {
-            _ if !cpu_only || !threads_are_ours || options.intra_threads == 1 || model.has_state => Twin::Never,
+            _ if !cpu_only || !threads_are_ours || profiler.is_some() || model.unrepeatable().is_some() => Twin::Never,
             ..=LARGEST_TRIED => Twin::IfUseful,
             _ => Twin::IfCrowded,
         };
@@ -65,10 +83,13 @@ impl Loaded {
         let parts = Parts {
             frames: Frames::default(),
             router: Router::new(instance, options.intra_threads, twin, start.elapsed()),
-            predictable: model.predictable && cpu_only,
-            queue: Queue::new(workers, options.max_queue, options.max_queue_bytes),
+            predictable: cpu_only && profiler.is_none() && model.is_predictable(),
+            queue: Queue::new(workers, Room { most_jobs: options.max_queue, most_bytes: options.max_queue_bytes }),
             turn: (!cpu_only).then(Mutex::default),
-            has_threads: !cpu_only || options.intra_threads > 1 || options.parallel_execution,
+            has_threads: !cpu_only
+                || options.intra_threads > 1
+                || options.parallel_execution
+                || !options.independent_thread_pool,
             model,
             options,
             providers,
@@ -76,6 +97,7 @@ impl Loaded {
         Ok(Self {
             parts: ManuallyDrop::new(parts),
             signature: Arc::new(signature),
+            profiler: profiler.map(Arc::new),
             generation: AtomicU32::new(process::generation()),
             closed: AtomicBool::new(false),
         })
@@ -85,9 +107,10 @@ impl Loaded {
     pub fn load_twin(self: &Arc<Self>) {
         let this = self.clone();
         // The model's warnings have been logged once already.
-        let options = Options { intra_threads: 1, log_level: Some(LogLevel::Error), ..self.options.for_a_copy() };
-        let _ = pool::spawn(move || match load(&this.model, &options) {
-            Ok((instance, ..)) => this.router.add_twin(instance),
+        let options = Options { log_level: Some(LogLevel::Error), ..self.options.for_a_copy() };
+        let must_share = self.model.size() > LARGEST_COPIED;
+        let _ = pool::spawn(move || match Loader::with(&this.model, &options, |loader| loader.load_twin(must_share)) {
+            Ok((narrow, wide)) => retire(this.router.add_twin(narrow, wide)),
             Err(error) => log::record(LogLevel::Verbose, format!("no one-thread twin: {error}")),
         });
     }
@@ -110,8 +133,12 @@ impl Loaded {
     }
 
     #[inline]
-    pub fn take_turn(&self) -> Option<MutexGuard<'_, ()>> {
-        self.turn.as_ref().map(lock)
+    pub fn take_turn(&self) -> Option<(Option<Turn>, MutexGuard<'_, ()>)> {
+        self.turn.as_ref().map(|turn| (self.device_turn(), lock(turn)))
+    }
+
+    fn device_turn(&self) -> Option<Turn> {
+        self.options.providers.iter().find_map(|provider| Turn::for_provider(&provider.name))
     }
 
     pub fn close(&self) {
@@ -125,6 +152,20 @@ impl Loaded {
     }
 }
 
+/// Frees a session that has been replaced, and its copy of the weights, when its runs are over.
+fn retire(replaced: Option<Arc<Instance>>) {
+    let (Some(replaced), start) = (replaced, Instant::now()) else { return };
+    while Arc::strong_count(&replaced) > 1 && start.elapsed() < Duration::from_secs(10) {
+        thread::sleep(Duration::from_millis(5));
+    }
+    let _no_fork = process::hold_off_fork();
+    match exit::enter_engine() {
+        Ok(_inside) => drop(replaced),
+        Err(_) => std::mem::forget(replaced),
+    }
+    process::release_free_heap();
+}
+
 impl Deref for Loaded {
     type Target = Parts;
 
@@ -136,6 +177,7 @@ impl Deref for Loaded {
 
 impl Drop for Loaded {
     fn drop(&mut self) {
+        let _turn = self.device_turn();
         let _no_fork = process::hold_off_fork();
         if let (true, Ok(_inside)) = (self.is_ours(), exit::enter_engine()) {
             // SAFETY: `parts` is not used again.

@@ -1,11 +1,15 @@
 //! A loaded model, safe to share among threads and to inherit through a fork.
 
+mod checks;
+mod configure;
 mod empty_sequence;
 mod load;
 mod loaded;
 mod options;
 pub(crate) mod pace;
+mod private;
 mod router;
+mod shapes;
 mod signature;
 mod trim;
 
@@ -14,16 +18,18 @@ use std::sync::{Arc, Mutex};
 use arc_swap::ArcSwapOption;
 pub use empty_sequence::empty_sequence;
 pub(crate) use loaded::Loaded;
-pub use options::{OptimizationLevel, Options};
+pub use options::{Customize, OptimizationLevel, Options, Place};
 pub(crate) use router::Instance;
 pub use signature::{Metadata, Port, Signature};
 pub(crate) use trim::Work;
 
 use crate::{
     Call, ErrorKind, Result, Source, Value,
+    engine::{self, Device},
     error::{Blame, fail},
     model::Model,
     process::{PerProcess, lock},
+    profile::Profiler,
     run::Control,
     words::choice,
 };
@@ -42,6 +48,8 @@ pub struct Session {
     signature: Arc<Signature>,
     metadata: Metadata,
     providers: Vec<String>,
+    profiler: Option<Arc<Profiler>>,
+    allocator: Option<&'static Device>,
 }
 
 impl Session {
@@ -50,12 +58,17 @@ impl Session {
     }
 
     pub fn of(model: Model, options: Options) -> Result<Self> {
+        let options = options.pinned(engine::started()?);
+        let model = model.with_weight_files(&options.external_data)?.kept_if_small()?;
+        let allocator = Device::find(&options.allocator)?;
         let loaded = Loaded::new(Arc::new(model), &options)?;
         Ok(Self {
             metadata: loaded.router.main().engine.metadata().blame(ErrorKind::Model, "cannot read the metadata")?,
             signature: loaded.signature.clone(),
             providers: loaded.providers.clone(),
             threads: (loaded.options.intra_threads, loaded.options.inter_threads),
+            profiler: loaded.profiler.clone(),
+            allocator,
             loaded: ArcSwapOption::from_pointee(loaded),
             reviving: PerProcess::new(),
             options,
@@ -84,19 +97,34 @@ impl Session {
         &self.providers
     }
 
+    /// The device that the `allocator` option names.
+    pub fn allocator(&self) -> Option<&'static Device> {
+        self.allocator
+    }
+
+    /// The record of the runs, if profiling is on. It outlasts `close`.
+    pub fn profiler(&self) -> Option<&Profiler> {
+        self.profiler.as_deref()
+    }
+
     pub fn model(&self) -> Result<Arc<Model>> {
         Ok(self.open()?.model.clone())
     }
 
     /// Runs the model on named inputs, and gives all its outputs in order.
     pub fn run<'a>(&self, inputs: impl IntoIterator<Item = (&'a str, Value)>) -> Result<Vec<Value>> {
+        let mut call = self.call_with(inputs)?;
+        call.run(Some(&Control::new(None, None)?))?;
+        call.take_outputs()
+    }
+
+    /// A sealed call on named inputs, for all the outputs.
+    pub fn call_with<'a>(&self, inputs: impl IntoIterator<Item = (&'a str, Value)>) -> Result<Call> {
         let mut call = self.call()?;
         for (name, value) in inputs {
             call.feed(self.signature.input_index(name)?, value)?;
         }
-        call.seal()?;
-        call.run(Some(&Control::new(None, None)?))?;
-        (0..call.selection().len()).map(|position| call.take_output(position)).collect()
+        call.seal().map(|()| call)
     }
 
     /// Begins a run. In a forked child, the first call may have to load the model again.
@@ -148,7 +176,7 @@ impl Session {
         }
         let reloaded = Loaded::new(inherited.model.clone(), &self.options.for_a_copy());
         let mut reloaded = reloaded.map_err(|error| error.about("cannot load the session again after a fork"))?;
-        reloaded.signature = self.signature.clone();
+        (reloaded.signature, reloaded.profiler) = (self.signature.clone(), self.profiler.clone());
         self.loaded.compare_and_swap(&inherited, Some(Arc::new(reloaded)));
         self.open()
     }

@@ -27,7 +27,7 @@ pub(crate) struct Instance {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Twin {
     Never,
-    /// It would take much memory, so only for runs side by side.
+    /// It is slow to load, so only for runs side by side.
     IfCrowded,
     IfUseful,
 }
@@ -86,8 +86,16 @@ impl Router {
         lock(&self.state).wide.clone()
     }
 
-    pub fn add_twin(&self, narrow: Instance) {
-        lock(&self.state).narrow = Some(Arc::new(narrow));
+    /// Gives back the session that `wide` replaces.
+    pub fn add_twin(&self, narrow: Instance, wide: Option<Instance>) -> Option<Arc<Instance>> {
+        let mut state = lock(&self.state);
+        state.narrow = Some(Arc::new(narrow));
+        wide.map(|wide| std::mem::replace(&mut state.wide, Arc::new(wide)))
+    }
+
+    /// Whether runs side by side would each take one thread.
+    pub fn has_one_thread_runs(&self) -> bool {
+        self.threads == 1 || lock(&self.state).narrow.is_some()
     }
 
     pub fn pace(&self, key: u64) -> Pace {

@@ -44,6 +44,10 @@ macro_rules! elements {
                 match code { $($engine => Some(Self::$variant),)+ _ => None }
             }
 
+            pub fn from_onnx_code(code: i32) -> Option<Self> {
+                match code { $($onnx => Some(Self::$variant),)+ _ => None }
+            }
+
             /// The number in a model file, which differs from the engine's for the newest types.
             pub fn onnx_code(self) -> i32 {
                 match self { $(Self::$variant => $onnx),+ }

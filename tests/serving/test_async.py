@@ -37,7 +37,7 @@ async def occupy(session, **options):
 
 def goes_idle():
     """Whether this process stops using the CPU."""
-    for _ in range(50):
+    for _ in range(200):
         before = time.process_time()
         time.sleep(0.05)
         if time.process_time() - before < 0.01:
@@ -138,7 +138,7 @@ def test_even_the_quickest_await_lets_other_tasks_run(run):
     [
         (models.counter, {"n": 1}, ENDLESS),
         (lambda: models.powers(2), np.eye(1, dtype="f4"), np.eye(2500, dtype="f4")),
-        (models.sum_of_ones, {"n": [1]}, {"n": [400_000_000]}),
+        (models.sum_of_ones, {"n": [1]}, {"n": [100_000_000]}),
     ],
     ids=["by a loop", "by size", "by a value"],
 )

@@ -152,8 +152,8 @@ def test_timeout():
 
 def test_run_options_reach_the_engine_and_its_records_reach_logging(session, caplog):
     options = corten.RunOptions(tag="100% mine", log_level="verbose")
-    with caplog.at_level(logging.DEBUG, "corten"):
-        session.run([A, B], options=options)
+    with caplog.at_level(logging.DEBUG, "corten"), pytest.raises(corten.RunError):
+        corten.Session(models.gather()).run({"x": [9]}, options=options)
     assert any("100% mine" in record.getMessage() for record in caplog.records)
     assert {record.name for record in caplog.records} == {"corten"}
 

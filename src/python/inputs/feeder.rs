@@ -9,7 +9,7 @@ use pyo3::{
 };
 
 use super::{
-    cast, is_literal, nested, numbers,
+    cast, is_literal, nested, numbers, own_array,
     refusal::{Fed, Refusal},
     strings,
 };
@@ -19,6 +19,8 @@ use crate::{
         arrays::{self, Array},
         errors::a_type,
         imported,
+        interpreter::detach,
+        tensor::Storage,
     },
     run::SMALL_TENSOR,
     session::{Port, empty_sequence},
@@ -35,6 +37,8 @@ pub enum Copying {
 
 pub struct Feeder {
     copying: Copying,
+    /// Whether arrays go to the engine with their own dtypes and shapes, for it to judge.
+    pub as_given: bool,
     /// The arrays whose memory the engine was given. They must outlive the run.
     pub lent: Vec<Py<PyAny>>,
     /// The memory that the run will write.
@@ -46,7 +50,7 @@ pub struct Feeder {
 impl Feeder {
     #[inline]
     pub fn new(copying: Copying) -> Self {
-        Self { copying, lent: Vec::new(), written: Vec::new(), bytes: 0 }
+        Self { copying, as_given: false, lent: Vec::new(), written: Vec::new(), bytes: 0 }
     }
 
     #[inline]
@@ -64,6 +68,9 @@ impl Feeder {
                 let array = match arrays::as_plain(object) {
                     Some(array) if arrays::is_packed(array) && arrays::holds(array, element)? => array,
                     _ => {
+                        if let Some(value) = self.unconverted(object, element)? {
+                            return Ok(call.feed(index, value)?);
+                        }
                         converted = self.packed_array(object, element, value_type)?;
                         &converted
                     }
@@ -75,7 +82,7 @@ impl Feeder {
                 }
                 self.tensor(array, element)?
             }
-            Some(_) => self.value(object, value_type)?,
+            Some(element) => self.unconverted(object, element)?.map_or_else(|| self.value(object, value_type), Ok)?,
             None => {
                 self.bytes = 0;
                 self.value(object, value_type).inspect(|_| call.count_bytes(self.bytes))?
@@ -84,7 +91,26 @@ impl Feeder {
         Ok(call.feed(index, value)?)
     }
 
-    fn value(&mut self, object: &Bound<'_, PyAny>, value_type: &ValueType) -> Fed<Value> {
+    /// The value of a tensor on a device, or of an array that the engine is to refuse.
+    fn unconverted(&mut self, object: &Bound<'_, PyAny>, wanted: Element) -> Fed<Option<Value>> {
+        if is_literal(object) {
+            return Ok(None);
+        } else if arrays::as_plain(object).is_none()
+            && let Some(value) = Storage::on_device(object)?
+        {
+            let copy = (self.copying == Copying::Always).then(|| detach(object.py(), || value.copy_to(value.device())));
+            self.lent.extend(copy.is_none().then(|| object.clone().unbind()));
+            return Ok(Some(copy.unwrap_or_else(|| Ok(value.share()))?));
+        }
+        match self.as_given.then(|| own_array(object)).transpose()?.flatten() {
+            Some((array, element)) if element != wanted => {
+                self.value(&array, &ValueType::Tensor { element, shape: None }).map(Some)
+            }
+            _ => Ok(None),
+        }
+    }
+
+    pub(super) fn value(&mut self, object: &Bound<'_, PyAny>, value_type: &ValueType) -> Fed<Value> {
         match value_type {
             ValueType::Tensor { element: Element::String, .. } => {
                 self.may_copy("text")?;
@@ -116,13 +142,13 @@ impl Feeder {
         }
         let flat = if literal { nested::flatten(object)? } else { None };
         let array = match flat {
-            Some(flat) if !wanted.allows_shape(&flat.shape) => {
+            Some(flat) if !self.as_given && !wanted.allows_shape(&flat.shape) => {
                 return Err(Refusal::Got(format!("{} of shape {}", a_type(object), bracketed(flat.shape))));
             }
             Some(flat) => numbers::widest_array(py, &flat, element)?,
             None => {
                 let array = as_array(object)?;
-                if !wanted.allows_shape(array.shape()) {
+                if !self.as_given && !wanted.allows_shape(array.shape()) {
                     return Err(Refusal::Got(arrays::describe(&array)));
                 } else if arrays::is_packed(&array) && arrays::holds(&array, element)? {
                     return Ok(array);

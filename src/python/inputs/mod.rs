@@ -8,13 +8,24 @@ mod refusal;
 mod strings;
 
 pub use feeder::{Copying, Feeder};
+use numpy::prelude::*;
 use pyo3::{
     prelude::*,
     types::{PyBool, PyBytes, PyComplex, PyDict, PyFloat, PyInt, PyList, PyMapping, PyString, PyTuple},
 };
 
-use super::{arrays, errors::a_type};
-use crate::{Call, error::fail, session::Signature, words::quoted};
+use super::{
+    arrays::{self, Array},
+    errors::a_type,
+    imported,
+};
+use crate::{
+    Call, Element, Value,
+    error::fail,
+    session::{Port, Signature},
+    value::ValueType,
+    words::quoted,
+};
 
 /// Feeds `call` from a mapping, from a list or tuple in the model's order, or from one array.
 /// `keys` are the names of the signature's feeds.
@@ -99,6 +110,37 @@ fn feed_positional(
         );
     }
     ports.iter().zip(values).enumerate().try_for_each(|(index, (port, value))| feeder.feed(call, index, port, value))
+}
+
+/// `object` as a packed array in native byte order, with its element, if it is an array of a type that ONNX has.
+pub fn own_array<'py>(object: &Bound<'py, PyAny>) -> PyResult<Option<(Array<'py>, Element)>> {
+    let py = object.py();
+    arrays::import_numpy(py)?;
+    let converted = match is_literal(object) || arrays::is_numpy_scalar(object) {
+        _ if arrays::as_plain(object).is_some() => object.clone(),
+        true => imported!(py, "numpy", "asarray")?.call1((object,))?,
+        false => imported!(py, "corten._arrays", "to_array")?.call1((object,))?,
+    };
+    let typed = arrays::as_plain(&converted).and_then(|array| Some((array, arrays::element_of(&array.dtype())?)));
+    let Some((array, element)) = typed else { return Ok(None) };
+    let dtype = if element == Element::String { &array.dtype() } else { arrays::dtype(py, element)? };
+    Ok(Some((arrays::pack_as(array, dtype)?, element)))
+}
+
+/// A value over a packed array of `element`, and what must outlive it.
+pub fn borrow(array: &Array<'_>, element: Element) -> PyResult<(Value, Feeder)> {
+    let mut feeder = Feeder::new(Copying::IfNeeded);
+    match feeder.value(array, &ValueType::Tensor { element, shape: None }) {
+        Ok(value) => Ok((value, feeder)),
+        Err(_) => fail!(Input, "a device cannot hold {}", arrays::describe(array)),
+    }
+}
+
+/// A copy of `object` as a tensor of `port`'s element, in any shape.
+pub fn convert(object: &Bound<'_, PyAny>, port: &Port) -> PyResult<Value> {
+    let Some(element) = port.value_type.element() else { fail!(Config, "input {:?} is not a tensor", port.name) };
+    let value = Feeder::new(Copying::Always).value(object, &ValueType::Tensor { element, shape: None });
+    value.map_err(|refusal| refusal.raise(object.py(), port))
 }
 
 /// Whether `object` is Python's own number, text or list, and not an array of any kind.

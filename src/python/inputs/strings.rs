@@ -5,6 +5,7 @@ use pyo3::{
     prelude::*,
     types::{PyBytes, PyString},
 };
+use smallvec::SmallVec;
 
 use super::{
     feeder::as_array,
@@ -45,6 +46,7 @@ pub fn tensor(object: &Bound<'_, PyAny>) -> Fed<Value> {
 
 fn of_objects(flat: &Flat<'_>) -> Fed<Value> {
     let mut value = Value::allocate(Element::String, &flat.shape)?;
+    let (mut texts, mut with_nuls) = (SmallVec::<[_; 8]>::with_capacity(flat.leaves.len()), Vec::new());
     for (index, leaf) in flat.leaves.iter().enumerate() {
         let text = if let Ok(text) = leaf.cast::<PyString>() {
             text.to_str().map_err(|_| NOT_UNICODE.to_string())
@@ -53,8 +55,13 @@ fn of_objects(flat: &Flat<'_>) -> Fed<Value> {
         } else {
             Err(a_type(leaf))
         };
-        value.set_string(index, text.map_err(|got| Refusal::element(got, &flat.shape, index))?)?;
+        let text = text.map_err(|got| Refusal::element(got, &flat.shape, index))?.as_bytes();
+        texts.push(text.as_ptr().cast());
+        with_nuls.extend(text.contains(&0).then_some((index, text)));
     }
+    // SAFETY: CPython ends the buffer of a `bytes`, and the UTF-8 of a `str`, with a NUL; `flat` keeps them alive.
+    unsafe { value.fill_strings(&texts) }?;
+    with_nuls.into_iter().try_for_each(|(index, text)| value.set_string(index, text))?;
     Ok(value)
 }
 
@@ -77,7 +84,7 @@ fn of_fixed_width<Unit: crate::value::Primitive + Default + PartialEq>(
         let len = item.iter().rposition(|unit| *unit != Unit::default()).map_or(0, |last| last + 1);
         text.clear();
         decode(&item[..len], &mut text).map_err(|got| Refusal::element(got, array.shape(), index))?;
-        value.set_string(index, &text)?;
+        value.set_string(index, text.as_bytes())?;
     }
     Ok(value)
 }

@@ -14,15 +14,24 @@ use pyo3::{
 
 use super::{Limits, Mailbox, mailbox::Ticket, request::Loans};
 use crate::{
-    Call,
+    Batcher, Call,
+    batch::{Gathered, Request, Step, Stream},
     pool::{self, Memory},
     process::lock,
     python::{interpreter::enter, session::PySession},
     run::{Pace, Reason},
 };
 
+/// What schedules a run.
+pub enum Via {
+    Session,
+    Batcher(Batcher, Request),
+    Stream(Stream),
+}
+
 enum State {
-    Ready(Call, Loans, Limits),
+    Ready(Call, Loans, Limits, Via),
+    Gathered(Gathered, Loans),
     /// Over at the first step, which still yields so that other tasks get their turn.
     Over(PyResult<Py<PyDict>>),
     Running(Arc<Ticket>),
@@ -35,27 +44,28 @@ enum State {
 pub struct Awaitable {
     session: Py<PySession>,
     state: State,
+    /// A stream's turn. Its state moves on only as the caller is given the answer, so a cancelled step leaves it.
+    turn: Option<Step>,
 }
 
 impl Awaitable {
-    pub fn new(session: Py<PySession>, call: Call, loans: Loans, limits: Limits) -> Self {
-        Self { session, state: State::Ready(call, loans, limits) }
+    pub fn new(session: Py<PySession>, call: Call, loans: Loans, limits: Limits, via: Via) -> Self {
+        Self { session, state: State::Ready(call, loans, limits, via), turn: None }
     }
 
     /// Gives what to yield, or raises the outcome.
     fn step<'py>(&mut self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         let outcome = match mem::replace(&mut self.state, State::Spent) {
-            State::Ready(call, loans, limits) => {
-                return self.start(py, call, loans, &limits).or_else(|error| Ok(self.yield_once(py, Err(error))));
+            State::Ready(call, loans, limits, via) => {
+                return self.start(py, call, loans, &limits, via).or_else(|error| Ok(self.yield_once(py, Err(error))));
             }
+            State::Gathered(gathered, loans) => self.finish(py, gathered.finish(), &loans),
             State::Running(ticket) => {
                 let outcome = lock(&ticket.outcome).take();
                 match outcome {
-                    Some(Ok(mut call)) => self.session.get().finish(py, Ok(&mut call), &ticket.loans),
-                    Some(Err(error)) => self.session.get().finish(py, Err(error), &ticket.loans),
+                    Some(outcome) => self.finish(py, outcome, &ticket.loans),
                     None => return self.wait(py, &ticket.clone(), State::Running(ticket)),
                 }
-                .map(Bound::unbind)
             }
             State::Leaving(ticket, error) => return self.leave(py, ticket, error),
             State::Over(outcome) => outcome,
@@ -64,28 +74,45 @@ impl Awaitable {
         Err(PyStopIteration::new_err((outcome?,)))
     }
 
+    fn finish(&mut self, py: Python<'_>, outcome: crate::Result<Call>, loans: &Loans) -> PyResult<Py<PyDict>> {
+        self.session.get().finish_step(py, outcome, loans, self.turn.take()).map(Bound::unbind)
+    }
+
     fn start<'py>(
         &mut self,
         py: Python<'py>,
         mut call: Call,
         loans: Loans,
         limits: &Limits,
+        via: Via,
     ) -> PyResult<Bound<'py, PyAny>> {
         if call.pace() != Pace::Instant {
-            // Other runs may have been measured since the call.
-            call.seal()?;
+            call.refresh_pace();
         }
-        if call.pace() == Pace::Instant {
-            let ran = limits.run_now(&mut call).map(|()| &mut call);
-            let outcome = self.session.get().finish(py, ran, &loans).map(Bound::unbind);
-            return Ok(self.yield_once(py, outcome));
+        match &via {
+            Via::Session if call.pace() == Pace::Instant => {
+                let ran = limits.run_now(&mut call).map(|()| &mut call);
+                let outcome = self.session.get().finish(py, ran, &loans).map(Bound::unbind);
+                return Ok(self.yield_once(py, outcome));
+            }
+            Via::Batcher(batcher, request) if batcher.is_instant(&call, request) => {
+                limits.check_time()?;
+                self.state = State::Gathered(batcher.gather(call, *request)?, loans);
+                return Ok(py.None().into_bound(py));
+            }
+            _ => {}
         }
         let (mailbox, future) = Mailbox::with_future(py)?;
         let control = limits.control(limits.deadline())?;
         let memory = if loans.is_empty() { Memory::Own } else { Memory::Callers };
         let ticket = Arc::new(Ticket { stop: control.stop().clone(), outcome: Mutex::default(), loans });
         let (inbox, posted) = (mailbox.get().inbox.clone(), ticket.clone());
-        pool::submit(call, control, memory, move |outcome| inbox.post(posted, outcome))?;
+        let deliver = move |outcome| inbox.post(posted, outcome);
+        match via {
+            Via::Session => pool::submit(call, control, memory, deliver)?,
+            Via::Batcher(batcher, request) => batcher.submit(call, request, control, deliver)?,
+            Via::Stream(stream) => self.turn = Some(stream.submit(call, control, deliver)?),
+        }
         self.state = State::Running(ticket.clone());
         block_on(mailbox.get(), &ticket, future)
     }
@@ -104,6 +131,7 @@ impl Awaitable {
     /// Stops the run, and raises `error` once the caller's memory is free.
     fn leave<'py>(&mut self, py: Python<'py>, ticket: Arc<Ticket>, error: PyErr) -> PyResult<Bound<'py, PyAny>> {
         ticket.stop.trigger(Reason::Terminated);
+        self.turn = None;
         if ticket.loans.is_empty() || lock(&ticket.outcome).is_some() {
             return Err(error);
         }
@@ -158,6 +186,7 @@ impl Awaitable {
         if let State::Running(ticket) = mem::replace(&mut self.state, State::Spent) {
             ticket.stop.trigger(Reason::Terminated);
         }
+        self.turn = None;
     }
 
     /// What asyncio calls the coroutine in a task's repr.

@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// How often a waiting main thread runs signal handlers.
-const SIGNAL_POLL: Duration = Duration::from_millis(20);
+pub const SIGNAL_POLL: Duration = Duration::from_millis(20);
 
 /// The outer error is one that a signal handler raised.
 #[inline]

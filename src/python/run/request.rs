@@ -1,9 +1,6 @@
 //! From the arguments of `run` to a sealed call, and from the finished call to a dict.
 
-use std::{
-    collections::HashSet,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use pyo3::{
     prelude::*,
@@ -14,6 +11,8 @@ use smallvec::SmallVec;
 use super::targets::Targets;
 use crate::{
     Call, Result, RunOptions,
+    batch::Stream,
+    engine::Device,
     error::fail,
     python::{
         errors::a_type,
@@ -30,6 +29,16 @@ pub struct Arguments<'a, 'py> {
     pub outputs: Option<&'a Bound<'py, PyAny>>,
     pub out: Option<&'a Bound<'py, PyAny>>,
     pub copying: Copying,
+    /// The outputs to leave on a device, by their place in the signature.
+    pub places: &'a [(usize, &'static Device)],
+    pub stream: Option<&'a Stream>,
+}
+
+impl<'a, 'py> Arguments<'a, 'py> {
+    #[inline]
+    pub fn new(inputs: &'a Bound<'py, PyAny>, outputs: Option<&'a Bound<'py, PyAny>>, copying: Copying) -> Self {
+        Self { inputs, outputs, out: None, copying, places: &[], stream: None }
+    }
 }
 
 /// What may stop a run.
@@ -50,6 +59,20 @@ impl Limits {
         Ok(Self { options: options.map(|options| options.get().0.clone()), timeout })
     }
 
+    /// Tells a new call what it must know of the options.
+    #[inline]
+    pub fn apply(&self, call: &mut Call) {
+        if self.options.as_ref().is_some_and(|options| !options.settings().adapters.is_empty()) {
+            call.expect_adapters();
+        }
+    }
+
+    /// Fails if the time was up before the run began.
+    #[inline]
+    pub fn check_time(&self) -> Result<()> {
+        if self.timeout == Some(Duration::ZERO) { Err(Reason::Timeout.error()) } else { Ok(()) }
+    }
+
     /// When a run that starts now must end.
     pub fn deadline(&self) -> Option<Instant> {
         Instant::now().checked_add(self.timeout?)
@@ -62,8 +85,8 @@ impl Limits {
     /// Runs an instant call, which is over before a timer could fire.
     #[inline]
     pub fn run_now(&self, call: &mut Call) -> Result<()> {
+        self.check_time()?;
         match &self.options {
-            _ if self.timeout == Some(Duration::ZERO) => Err(Reason::Timeout.error()),
             Some(_) => call.run(Some(&self.control(None)?)),
             None => call.run(None),
         }
@@ -72,17 +95,24 @@ impl Limits {
 
 /// What stays the same about a session's runs.
 pub struct Plan {
-    input_keys: Vec<Py<PyString>>,
+    pub input_keys: Vec<Py<PyString>>,
     outputs: Vec<Prepared>,
 }
 
 /// The caller's memory that a call uses. It must outlive the engine's use of the call.
+#[derive(Default)]
 pub struct Loans {
     lent: Vec<Py<PyAny>>,
     pub targets: Targets,
+    /// How many of the selected outputs the caller asked for, if a stream has added its own.
+    shown: Option<usize>,
 }
 
 impl Loans {
+    pub fn of(feeder: Feeder) -> Self {
+        Self { lent: feeder.lent, ..Self::default() }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.lent.is_empty() && self.targets.is_empty()
     }
@@ -101,16 +131,24 @@ impl Plan {
     pub fn prepare(&self, call: &mut Call, signature: &Signature, arguments: Arguments) -> PyResult<Loans> {
         let mut feeder = Feeder::new(arguments.copying);
         let targets = Targets::check(signature, arguments.out, &mut feeder.written)?;
+        let selection = arguments.outputs.map(|names| self.selection(signature, names)).transpose()?;
+        selection.as_ref().map_or(Ok(()), |selection| call.select(selection))?;
         inputs::feed(call, signature, &self.input_keys, arguments.inputs, &mut feeder)?;
-        if let Some(names) = arguments.outputs {
-            call.select(&self.selection(signature, names)?)?;
+        match arguments.stream {
+            Some(stream) => stream.complete(call, selection.as_deref())?,
+            None => call.seal()?,
         }
-        call.seal()?;
         targets.bind(arguments.inputs.py(), call)?;
-        Ok(Loans { lent: feeder.lent, targets })
+        for &(index, device) in arguments.places {
+            call.selection()
+                .iter()
+                .position(|&selected| selected == index)
+                .inspect(|&position| call.place_output(position, device));
+        }
+        Ok(Loans { lent: feeder.lent, targets, shown: selection.map(|selection| selection.len()) })
     }
 
-    fn selection(&self, signature: &Signature, names: &Bound<'_, PyAny>) -> PyResult<SmallVec<[usize; 8]>> {
+    pub fn selection(&self, signature: &Signature, names: &Bound<'_, PyAny>) -> PyResult<SmallVec<[usize; 8]>> {
         let index = |name: &Bound<'_, PyAny>| -> PyResult<usize> {
             // A name written in the caller's source is the very string that we interned.
             match (self.outputs.iter().take(8).position(|output| output.key.is(name)), name.cast::<PyString>()) {
@@ -129,28 +167,27 @@ impl Plan {
             fail!(Input, "outputs must be a list of names, got {}; the order is run(inputs, outputs)", a_type(names));
         };
         if !selection.is_sorted_by(|a, b| a < b) {
-            let mut seen = HashSet::new();
-            selection.retain(|index| seen.insert(*index));
+            let mut seen = SmallVec::<[bool; 64]>::from_elem(false, self.outputs.len());
+            selection.retain(|index| !std::mem::replace(&mut seen[*index], true));
         }
         Ok(selection)
     }
 
-    /// The outputs of a call that has run.
+    /// Calls `visit` with the name and the value of each output of a call that has run.
     #[inline]
-    pub fn finish<'py>(
+    pub fn each_output<'py>(
         &self,
         py: Python<'py>,
         call: &mut Call,
         signature: &Signature,
-        targets: &Targets,
-    ) -> PyResult<Bound<'py, PyDict>> {
-        let results = PyDict::new(py);
-        for position in 0..call.selection().len() {
+        loans: &Loans,
+        mut visit: impl FnMut(&Py<PyString>, Bound<'py, PyAny>) -> PyResult<()>,
+    ) -> PyResult<()> {
+        for position in 0..loans.shown.unwrap_or(call.selection().len()) {
             let index = call.selection()[position];
             let (output, port) = (&self.outputs[index], &signature.outputs()[index]);
-            let value = targets.deliver(py, index, port, || output.read(py, call, position, port))?;
-            results.set_item(&output.key, value)?;
+            visit(&output.key, loans.targets.deliver(py, index, port, || output.read(py, call, position, port))?)?;
         }
-        Ok(results)
+        Ok(())
     }
 }

@@ -1,6 +1,6 @@
 //! `out=`: the caller's arrays that a run fills in place.
 
-use std::ops::Range;
+use std::{ops::Range, sync::Arc};
 
 use numpy::{PyUntypedArray, prelude::*};
 use pyo3::{
@@ -14,6 +14,7 @@ use crate::{
     python::{
         arrays::{self, Array},
         errors::a_type,
+        tensor::{PyTensor, Storage},
     },
     session::{Port, Signature},
     value::ValueType,
@@ -23,9 +24,17 @@ use crate::{
 struct Target {
     /// The output's place in the signature.
     index: usize,
-    array: Py<PyUntypedArray>,
-    /// Set if the engine can write the array itself. Otherwise we copy into it afterwards.
-    direct: Option<Element>,
+    /// What the caller gave, and gets back.
+    object: Py<PyAny>,
+    memory: Memory,
+}
+
+enum Memory {
+    /// An array that the engine writes itself.
+    Direct(Py<PyUntypedArray>),
+    /// One that we copy into afterwards.
+    Copied(Py<PyUntypedArray>),
+    Device(Arc<Value>),
 }
 
 #[derive(Default)]
@@ -50,15 +59,21 @@ impl Targets {
             };
             let index = signature.output_index(&name.to_string_lossy())?;
             let port = &signature.outputs()[index];
-            let (array, element) = writable_array(port, &object)?;
-            let memory = arrays::memory(&array);
-            let span = memory.addr()..memory.addr() + memory.len();
-            if written.iter().any(|other| other.start < span.end && span.start < other.end) {
-                fail!(Input, "out[{:?}] shares memory with another output", port.name);
-            }
-            written.push(span);
-            let direct = element.is_plain() && !port.passes_through && !memory.is_empty();
-            Ok(Target { index, array: array.unbind(), direct: direct.then_some(element) })
+            let memory = match device_value(port, &object)? {
+                Some(value) => Memory::Device(value),
+                None => {
+                    let (array, element) = writable_array(port, &object)?;
+                    let bytes = arrays::memory(&array);
+                    let span = bytes.addr()..bytes.addr() + bytes.len();
+                    if written.iter().any(|other| other.start < span.end && span.start < other.end) {
+                        fail!(Input, "out[{:?}] shares memory with another output", port.name);
+                    }
+                    written.push(span);
+                    let is_direct = element.is_plain() && !port.passes_through && !bytes.is_empty();
+                    if is_direct { Memory::Direct(array.unbind()) } else { Memory::Copied(array.unbind()) }
+                }
+            };
+            Ok(Target { index, object: object.unbind(), memory })
         };
         out.items()?.iter().map(target).collect::<PyResult<_>>().map(Self)
     }
@@ -78,13 +93,17 @@ impl Targets {
                     call.signature().outputs()[target.index].name
                 );
             };
-            if let Some(element) = target.direct {
-                // Checked again, since converting the inputs may have run the caller's code.
-                let (array, _) = writable_array(&call.signature().outputs()[target.index], target.array.bind(py))?;
-                // SAFETY: the array is packed, writable and of this type, and `self` outlives the run.
-                call.write_into(position, unsafe {
-                    Value::borrow(element, array.shape(), arrays::memory(&array).cast())
-                }?);
+            match &target.memory {
+                Memory::Direct(array) => {
+                    // Checked again, since converting the inputs may have run the caller's code.
+                    let (array, element) = writable_array(&call.signature().outputs()[target.index], array.bind(py))?;
+                    // SAFETY: the array is packed, writable and of this type, and `self` outlives the run.
+                    call.write_into(position, unsafe {
+                        Value::borrow(element, array.shape(), arrays::memory(&array).cast())
+                    }?)?;
+                }
+                Memory::Device(value) => call.write_into(position, value.share())?,
+                Memory::Copied(_) => {}
             }
         }
         Ok(())
@@ -100,8 +119,8 @@ impl Targets {
         read: impl FnOnce() -> PyResult<Bound<'py, PyAny>>,
     ) -> PyResult<Bound<'py, PyAny>> {
         let Some(target) = self.0.iter().find(|target| target.index == index) else { return read() };
-        let array = target.array.bind(py);
-        if target.direct.is_none() {
+        if let Memory::Copied(array) = &target.memory {
+            let array = array.bind(py);
             let made = read()?.cast_into::<PyUntypedArray>()?;
             if made.shape() != array.shape() {
                 fail!(
@@ -114,14 +133,18 @@ impl Targets {
             }
             array.set_item(py.Ellipsis(), made)?;
         }
-        Ok(array.clone().into_any())
+        Ok(target.object.bind(py).clone())
     }
 
     /// Blames `out` for a failed run, if the engine found one of its arrays to have the wrong shape.
     #[cold]
     pub fn explain(&self, signature: &Signature, error: Error) -> Error {
-        let symptoms =
-            ["shape verification failed", "Shape mismatch attempting to re-use", "invalid dimensions for output"];
+        let symptoms = [
+            "but the computed output shape",
+            "shape verification failed",
+            "Shape mismatch attempting to re-use",
+            "invalid dimensions for output",
+        ];
         if self.is_empty() || !symptoms.iter().any(|symptom| error.message().contains(symptom)) {
             return error;
         }
@@ -130,13 +153,34 @@ impl Targets {
     }
 }
 
+fn device_value(port: &Port, object: &Bound<'_, PyAny>) -> PyResult<Option<Arc<Value>>> {
+    let value = if arrays::as_plain(object).is_some() { None } else { Storage::on_device(object)? };
+    if let Some(layout) = value.as_deref().map(Value::layout).transpose()?
+        && (port.passes_through || port.check_tensor(layout.element, layout.shape).is_err())
+    {
+        fail!(
+            Input,
+            "out[{:?}] must be {}, and computed by a node; got {} {:?}",
+            port.name,
+            port.value_type,
+            layout.element,
+            layout.shape
+        );
+    }
+    Ok(value)
+}
+
 fn writable_array<'py>(port: &Port, object: &Bound<'py, PyAny>) -> PyResult<(Array<'py>, Element)> {
     let (name, wanted) = (&port.name, &port.value_type);
     let &ValueType::Tensor { element, .. } = wanted else {
         fail!(Input, "out[{name:?}] cannot be filled: it is {wanted}")
     };
+    let object = match object.cast::<PyTensor>().map(|tensor| &tensor.get().0) {
+        Ok(Storage::Host(array, _)) => array.bind(object.py()).as_any(),
+        _ => object,
+    };
     let Ok(array) = object.cast::<PyUntypedArray>() else {
-        fail!(Input, "out[{name:?}] must be a numpy array, got {}", a_type(object));
+        fail!(Input, "out[{name:?}] must be a numpy array or a Tensor, got {}", a_type(object));
     };
     if !arrays::holds(array, element)? || !wanted.allows_shape(array.shape()) {
         fail!(Input, "out[{name:?}] must be {wanted}, got {}", arrays::describe(array));

@@ -1,0 +1,177 @@
+//! The queue, and the workers that take batches from it. Each batch starts with the oldest request, so none starves.
+
+use std::{
+    sync::{Arc, MutexGuard, PoisonError},
+    time::Instant,
+};
+
+use super::{
+    Request, Shared, State,
+    backlog::{Backlog, Member},
+    policy::Size,
+};
+use crate::{
+    Result,
+    error::fail,
+    pool::{self, Job, Memory},
+    process,
+    run::Reason,
+};
+
+/// A merge that will be checked against solo runs is kept this small.
+const MOST_ON_TRIAL: usize = 4;
+
+/// How a batch is to use the cores.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Lane {
+    pub side_by_side: bool,
+    /// What the session is told is waiting, by which it chooses its threads.
+    pub crowd: usize,
+    /// Whether its runs answer no request.
+    pub probe: bool,
+}
+
+impl Request {
+    pub(super) fn size(&self) -> Size {
+        Size { rows: self.rows, length: self.length }
+    }
+}
+
+impl Shared {
+    pub(super) fn enqueue(self: &Arc<Self>, job: Job, request: Request) -> Result<(), (Job, crate::Error)> {
+        let (watch, most_lanes) = (job.watch(), self.most_lanes(&job));
+        let mut state = self.lock();
+        if let Err(error) = self.admit(&mut state, &job, most_lanes) {
+            return Err((job, error));
+        }
+        let number = state.backlog.push(Member { job, request, since: Instant::now() });
+        drop(state);
+        if !self.options.max_delay.is_zero() {
+            self.company.get().notify_all();
+        }
+        let this = Arc::downgrade(self);
+        watch.answer_on_stop(Memory::Own, move || this.upgrade()?.withdraw(number));
+        Ok(())
+    }
+
+    /// Makes sure that a worker will come for one more job, and that there is room for it until then.
+    fn admit(self: &Arc<Self>, state: &mut State, job: &Job, most_lanes: usize) -> Result<()> {
+        // Asked under the lock, so that `close` either is seen here or finds the job.
+        if self.is_closed() {
+            fail!(Closed, "the Batcher is closed");
+        } else if state.workers < state.lanes.clamp(1, most_lanes) {
+            return self.call_worker(state);
+        }
+        let (backlog, idle) = (&state.backlog, state.workers - state.running);
+        let about_to_start: usize =
+            backlog.oldest_first().take(idle).map(|(_, member)| member.job.call.input_bytes()).sum();
+        self.room.check(backlog.len().saturating_sub(idle), backlog.bytes - about_to_start, job.call.input_bytes())
+    }
+
+    fn call_worker(self: &Arc<Self>, state: &mut State) -> Result<()> {
+        let this = self.clone();
+        pool::spawn(move || this.serve()).map(|()| state.workers += 1)
+    }
+
+    /// The runs that can go on at once without competing for threads.
+    fn most_lanes(&self, job: &Job) -> usize {
+        let loaded = job.call.loaded();
+        if loaded.providers.len() == 1 && loaded.router.has_one_thread_runs() { self.cores } else { 1 }
+    }
+
+    /// Takes a stopped request out of the queue. If it has left, its run ends once nobody waits for that.
+    fn withdraw(&self, number: u64) -> Option<Job> {
+        let mut state = self.lock();
+        let member = state.backlog.remove(number);
+        let is_abandoned = |members: &[Arc<crate::run::Stop>]| members.iter().all(|stop| stop.reason().is_some());
+        let abandoned: Vec<_> = state
+            .flights
+            .iter()
+            .filter(|(_, flight)| is_abandoned(&flight.1))
+            .map(|(_, flight)| flight.0.clone())
+            .collect();
+        drop(state);
+        abandoned.iter().for_each(|run| run.trigger(Reason::Terminated));
+        member.map(|member| member.job)
+    }
+
+    fn serve(self: &Arc<Self>) {
+        let mut state = self.lock();
+        loop {
+            state = self.wait_for_company(state);
+            let Some((_, oldest)) = state.backlog.oldest_first().next() else { break };
+            let (outstanding, most_lanes) = (state.backlog.len() + state.running, self.most_lanes(&oldest.job));
+            let lanes = state.policy.lanes(oldest.request.length, most_lanes.min(outstanding));
+            // A new request may call a second worker at once, unless threads have proved the better use of the cores.
+            state.lanes = if outstanding == 1 { most_lanes } else { lanes };
+            if state.running >= lanes {
+                break;
+            }
+            // A crowd is also what earns the session its one-thread twin.
+            let crowd = if lanes > 1 || most_lanes == 1 && outstanding > 1 { self.cores } else { 0 };
+            let (lane, share) = (
+                Lane { side_by_side: lanes > 1, crowd, probe: false },
+                state.backlog.len().div_ceil(lanes - state.running),
+            );
+            let numbers = self.choose(&state, &state.backlog, lane, share);
+            let batch: Vec<_> = numbers.into_iter().filter_map(|number| state.backlog.remove(number)).collect();
+            state.running += 1;
+            if state.workers < lanes && state.backlog.len() > 0 {
+                // Without it, this worker comes back for the rest.
+                let _ = self.call_worker(&mut state);
+            }
+            drop(state);
+            let answers = self.execute(batch, lane);
+            // Before the answers, so that a caller who comes straight back finds the Batcher idle.
+            self.lock().running -= 1;
+            answers.into_iter().for_each(|(job, outcome)| job.answer(outcome));
+            state = self.lock();
+        }
+        state.workers -= 1;
+    }
+
+    /// Waits until the oldest request has had its `max_delay`, or a batch is full.
+    fn wait_for_company<'a>(&self, mut state: MutexGuard<'a, State>) -> MutexGuard<'a, State> {
+        while !self.options.max_delay.is_zero() && !process::exit::must_yield() {
+            let Some((_, oldest)) = state.backlog.oldest_first().next() else { break };
+            let full = self.options.max_batch_size.or(state.policy.settled_rows(oldest.request.length));
+            let left = self.options.max_delay.saturating_sub(oldest.since.elapsed());
+            if left.is_zero()
+                || oldest.request.kind.is_none()
+                || !self.may_merge(&state)
+                || full.is_some_and(|full| state.backlog.rows >= full)
+            {
+                break;
+            }
+            state = self.company.get().wait_timeout(state, left).unwrap_or_else(PoisonError::into_inner).0;
+        }
+        state
+    }
+
+    pub(super) fn may_merge(&self, state: &State) -> bool {
+        self.obstacle.is_none() && state.guard.merging_off.is_none()
+    }
+
+    /// The numbers of the next batch, of at most `share` requests.
+    pub(super) fn choose(&self, state: &State, backlog: &Backlog, lane: Lane, share: usize) -> Vec<u64> {
+        let Some((number, oldest)) = backlog.likest_first().next() else { return Vec::new() };
+        let Some(kind) = oldest.kind.filter(|_| self.may_merge(state) && backlog.len() > 1) else {
+            return vec![number];
+        };
+        let most_rows =
+            self.options.max_batch_size.unwrap_or_else(|| state.policy.most_rows(oldest.length, lane.side_by_side));
+        let (mut numbers, mut sizes, mut rows) = (Vec::new(), Vec::new(), 0);
+        for (number, request) in backlog.likest_first().take(share) {
+            let padded = request.lengths != oldest.lengths;
+            let on_trial = self.options.verify && numbers.len() >= MOST_ON_TRIAL && !state.guard.trusts(kind, padded);
+            rows += request.rows;
+            if !numbers.is_empty() && (rows > most_rows || on_trial || padded && state.guard.padding_off.is_some()) {
+                break;
+            }
+            numbers.push(number);
+            sizes.push(request.size());
+        }
+        numbers.truncate(state.policy.count_to_merge(&sizes, lane.side_by_side));
+        numbers
+    }
+}

@@ -1,0 +1,133 @@
+//! The cache of optimized models. Their weights are mapped, so loads are quick and processes share the memory.
+
+use std::{
+    env,
+    fs::{self, File, Permissions},
+    os::unix::fs::{MetadataExt, PermissionsExt, symlink},
+    path::{Path, PathBuf},
+};
+
+use xxhash_rust::xxh3::Xxh3;
+
+use super::{Entry, Kind, Note, Scratch};
+use crate::{
+    ErrorKind, Result,
+    error::{Blame, fail},
+    model::{Model, content::Content, file::Stamp},
+    process,
+};
+
+pub const MODEL_FILE: &str = "model.onnx";
+pub const WEIGHTS_FILE: &str = "weights.bin";
+const DEFAULT_MOST_BYTES: u64 = 10 << 30;
+/// A smaller file is hashed every time.
+const LEAST_REMEMBERED: usize = 1 << 20;
+const MOST_REMEMBERED: usize = 1000;
+
+/// The place of one model, with one set of options, in the cache at `root`.
+pub struct Slot {
+    root: PathBuf,
+    path: PathBuf,
+    origin: String,
+}
+
+impl Slot {
+    /// `settings` spells out all else that the optimized model depends on.
+    pub fn of(root: PathBuf, model: &Model, settings: &str) -> Result<Self> {
+        let mut key = Xxh3::new();
+        key.update(settings.as_bytes());
+        for content in model.contents() {
+            key.update(digest(&root, content)?.as_bytes());
+        }
+        let origin = model.path().map_or_else(|| "a buffer".into(), |path| path.to_string_lossy().into_owned());
+        Ok(Self { path: Entry::path_of(&root, Kind::Optimized, key.digest128()), root, origin })
+    }
+
+    /// The entry's folder, if it is there and as it was written.
+    pub fn find(&self) -> Option<&Path> {
+        let note = Note::read(&self.path).filter(|note| note.files.iter().any(|(file, _)| file == MODEL_FILE))?;
+        let is_intact = |(file, expected): &(PathBuf, _)| self.digest_of(&self.path.join(file)).ok() == *expected;
+        note.files.iter().all(is_intact).then(|| Note::mark_used(&self.path)).map(|()| &*self.path)
+    }
+
+    fn digest_of(&self, file: &Path) -> Result<String> {
+        digest(&self.root, &Content::File(Stamp::take(file)?))
+    }
+
+    /// Makes the entry from the files that `save` writes into a folder, unless another process is first.
+    pub fn fill(&self, save: impl FnOnce(&Path) -> Result<()>) -> Result<&Path> {
+        let subject = format!("cannot write to the cache {:?}", self.root);
+        let scratch = Scratch::within(&self.root.join(Kind::Optimized.name())).blame(ErrorKind::Model, &subject)?;
+        save(scratch.path())?;
+        let (mut note, mut bytes) = (Note { origin: self.origin.clone(), files: Vec::new() }, 0);
+        for name in [MODEL_FILE, WEIGHTS_FILE] {
+            let path = scratch.path().join(name);
+            let Ok(file) = File::open(&path) else { continue };
+            file.set_permissions(Permissions::from_mode(0o400))
+                .and_then(|()| file.sync_all())
+                .blame(ErrorKind::Model, &subject)?;
+            bytes += Stamp::take(&path)?.len;
+            note.files.push((name.into(), Some(self.digest_of(&path)?)));
+        }
+        self.make_room(bytes)?;
+        note.write(scratch.path()).blame(ErrorKind::Model, &subject)?;
+        if scratch.keep_as(&self.path).is_err() && self.find().is_none() {
+            self.discard();
+            scratch.keep_as(&self.path).blame(ErrorKind::Model, &subject)?;
+        }
+        Ok(&self.path)
+    }
+
+    pub fn discard(&self) {
+        let _ = Entry::remove(&self.path);
+    }
+
+    /// Removes the entries that have gone unused for longest, until `bytes` more would fit.
+    fn make_room(&self, bytes: u64) -> Result<()> {
+        const VARIABLE: &str = "CORTEN_CACHE_MAX_BYTES";
+        let given = env::var(VARIABLE).ok().map(|text| text.parse().blame(ErrorKind::Config, VARIABLE));
+        let most = given.transpose()?.unwrap_or(DEFAULT_MOST_BYTES);
+        if bytes > most {
+            fail!(Model, "the optimized model has {bytes} bytes, and {VARIABLE} is {most}");
+        }
+        let mut held = bytes;
+        for entry in super::list(&self.root)
+            .iter()
+            .rev()
+            .filter(|entry| entry.kind == Kind::Optimized && entry.path != self.path)
+        {
+            held += entry.bytes;
+            if held > most {
+                let _ = Entry::remove(&entry.path);
+            }
+        }
+        forget_digests(&self.root, MOST_REMEMBERED);
+        Ok(())
+    }
+}
+
+fn digests(root: &Path) -> PathBuf {
+    root.join(Kind::Optimized.name()).join("corten-digests")
+}
+
+/// The hash of some content. That of a large file is remembered, as a link named for its inode and change time.
+fn digest(root: &Path, content: &Content) -> Result<String> {
+    let name = content.stamp().filter(|_| content.len() >= LEAST_REMEMBERED).and_then(Stamp::settled_name);
+    let link = name.map(|name| digests(root).join(name));
+    let ours = link.as_ref().filter(|link| link.symlink_metadata().is_ok_and(|status| status.uid() == process::user()));
+    if let Some(known) = ours.and_then(|link| fs::read_link(link).ok()) {
+        return content.verify().map(|()| known.to_string_lossy().into_owned());
+    }
+    let digest = format!("{:032x}", content.digest()?);
+    if let Some(link) = link {
+        let _ = super::make_private(&digests(root)).and_then(|()| symlink(&digest, link));
+    }
+    Ok(digest)
+}
+
+/// Forgets all remembered hashes, if there are more than `most`.
+pub(super) fn forget_digests(root: &Path, most: usize) {
+    if fs::read_dir(digests(root)).is_ok_and(|links| links.count() > most) {
+        let _ = fs::remove_dir_all(digests(root));
+    }
+}

@@ -1,0 +1,83 @@
+//! A URL that may hold secrets, in its user part or its query. They are never shown or stored.
+
+use std::{fmt, path::Path};
+
+use base64::prelude::*;
+use percent_encoding::percent_decode_str;
+use url::Url;
+use xxhash_rust::xxh3::xxh3_128;
+
+use crate::{
+    ErrorKind, Result,
+    error::{Blame, fail},
+};
+
+#[derive(Clone)]
+pub struct Address {
+    /// Without its user part.
+    pub url: Url,
+    /// The user part, as the value of an `Authorization` header.
+    pub authorization: Option<String>,
+}
+
+impl Address {
+    pub fn parse(text: &str) -> Result<Self> {
+        Self::of(Url::parse(text).blame(ErrorKind::Download, "the URL is not valid")?)
+    }
+
+    fn of(mut url: Url) -> Result<Self> {
+        if !matches!(url.scheme(), "http" | "https") {
+            fail!(Download, "only http and https URLs can be fetched, got {:?}", url.scheme());
+        }
+        let user = format!("{}:{}", url.username(), url.password().unwrap_or_default());
+        let encode = || format!("Basic {}", BASE64_STANDARD.encode(percent_decode_str(&user).collect::<Vec<_>>()));
+        let authorization = (user != ":").then(encode);
+        // Neither can fail on an http URL.
+        let _ = url.set_username("").and(url.set_password(None));
+        url.set_fragment(None);
+        Ok(Self { url, authorization })
+    }
+
+    /// Where a redirect leads.
+    pub fn follow(&self, location: &str) -> Result<Self> {
+        let next = Self::of(self.url.join(location).blame(ErrorKind::Download, "a redirect is not valid")?)?;
+        if self.url.scheme() == "https" && next.url.scheme() == "http" {
+            fail!(Download, "it redirects from https to {next}, which is not encrypted");
+        }
+        Ok(next)
+    }
+
+    /// A file beside this one, with the same query, which may hold a token or a revision.
+    pub fn beside(&self, location: &Path) -> Result<Self> {
+        let (mut next, parts) = (self.clone(), location.iter().map(|part| part.to_str()).collect::<Option<Vec<_>>>());
+        match (next.url.path_segments_mut(), parts) {
+            (Ok(mut segments), Some(parts)) if !parts.iter().any(|part| part.contains('\\')) => {
+                _ = segments.pop().extend(parts)
+            }
+            _ => fail!(Model, "its weights are in {location:?}, which cannot be part of a URL"),
+        }
+        Ok(next)
+    }
+
+    /// The query counts, since it may choose the model.
+    pub fn key(&self) -> u128 {
+        xxh3_128(self.url.as_str().as_bytes())
+    }
+
+    /// The last part of the path if it is a plain name of a model, which a token is not.
+    pub fn file_name(&self) -> &str {
+        let is_plain = |name: &&str| {
+            name.len() <= 100
+                && !name.starts_with('.')
+                && (name.ends_with(".onnx") || name.ends_with(".ort"))
+                && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
+        };
+        self.url.path().rsplit('/').next().filter(is_plain).unwrap_or("model.onnx")
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.url[..url::Position::AfterPath])
+    }
+}

@@ -1,0 +1,132 @@
+//! The bytes of a model or of a weight file, wherever they are kept.
+
+use std::{
+    fs::{self, File},
+    io::{self, Write},
+    ops::Range,
+    os::unix::fs::FileExt,
+    path::Path,
+    sync::Arc,
+};
+
+use bytes::Bytes;
+use xxhash_rust::xxh3::Xxh3;
+
+use super::file::Stamp;
+use crate::{
+    ErrorKind, Result,
+    cache::Scratch,
+    error::{Blame, fail},
+};
+
+/// Fits the CPU's cache, and is a multiple of every element's size.
+const PIECE: usize = 256 << 10;
+
+#[derive(Debug, Clone)]
+pub enum Content {
+    Memory(Bytes),
+    /// The user's file, which may change at any moment.
+    File(Stamp),
+    /// A private file with no name, and its length.
+    Spilled(Arc<File>, usize),
+}
+
+/// Content that is open for reading.
+pub enum Opened<'a> {
+    Memory(&'a [u8]),
+    File(Arc<File>),
+}
+
+impl Content {
+    pub fn len(&self) -> usize {
+        match self {
+            Self::Memory(bytes) => bytes.len(),
+            Self::File(stamp) => stamp.len as usize,
+            Self::Spilled(_, len) => *len,
+        }
+    }
+
+    pub fn stamp(&self) -> Option<&Stamp> {
+        if let Self::File(stamp) = self { Some(stamp) } else { None }
+    }
+
+    /// Fails if this is a file that has changed.
+    pub fn verify(&self) -> Result<()> {
+        self.stamp().map_or(Ok(()), Stamp::verify)
+    }
+
+    /// Calls `read`, and then checks that what it read was still this content.
+    pub fn with<T>(&self, read: impl FnOnce(&Opened) -> io::Result<T>) -> Result<T> {
+        self.verify()?;
+        let outcome = read(&match self {
+            Self::Memory(bytes) => Opened::Memory(bytes),
+            Self::File(stamp) => Opened::File(stamp.open()?.into()),
+            Self::Spilled(file, _) => Opened::File(file.clone()),
+        });
+        self.verify()?;
+        let name = self.stamp().map_or_else(|| "the model".into(), |stamp| format!("{:?}", stamp.path));
+        outcome.blame(ErrorKind::Model, format_args!("cannot read {name}"))
+    }
+
+    /// A copy of a part, with room to append a little.
+    pub fn read(&self, range: Range<usize>) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        if range.end > self.len() || bytes.try_reserve_exact(range.len() + range.len().min(1 << 16)).is_err() {
+            fail!(Model, "cannot read {} bytes of the model into memory", range.len());
+        }
+        self.with(|opened| opened.each_piece(range, |_, piece| bytes.write_all(piece)))?;
+        Ok(bytes)
+    }
+
+    /// All of it, shared if it is in memory.
+    pub fn bytes(&self) -> Result<Bytes> {
+        match self {
+            Self::Memory(bytes) => Ok(bytes.clone()),
+            _ => self.read(0..self.len()).map(Into::into),
+        }
+    }
+
+    pub fn digest(&self) -> Result<u128> {
+        let mut hasher = Xxh3::new();
+        self.with(|opened| opened.each_piece(0..self.len(), |_, piece| hasher.write_all(piece)))?;
+        Ok(hasher.digest128())
+    }
+
+    /// Copies it to a new file, without moving any data where the file system can share it.
+    pub fn copy_to(&self, path: &Path) -> io::Result<File> {
+        path.parent().map_or(Ok(()), fs::create_dir_all)?;
+        let mut copy = File::options().read(true).write(true).create_new(true).open(path)?;
+        match self {
+            Self::File(stamp) => io::copy(&mut File::open(&stamp.path)?, &mut copy).map(drop)?,
+            _ => copy.write_all(&self.bytes().map_err(io::Error::other)?)?,
+        }
+        Ok(copy)
+    }
+
+    /// The same bytes on disk, where they take no memory.
+    pub fn spilled(&self) -> Option<Self> {
+        let (_gone_on_return, file) = Scratch::fill(|folder| self.copy_to(&folder.join("model"))).ok()?;
+        Some(Self::Spilled(file.into(), self.len()))
+    }
+}
+
+impl Opened<'_> {
+    /// Calls `visit` with the offset and the bytes of each piece of `range`.
+    pub fn each_piece(
+        &self,
+        range: Range<usize>,
+        mut visit: impl FnMut(usize, &[u8]) -> io::Result<()>,
+    ) -> io::Result<()> {
+        match self {
+            Self::Memory(bytes) => visit(range.start, bytes.get(range).ok_or(io::ErrorKind::UnexpectedEof)?),
+            Self::File(file) => {
+                let mut buffer = vec![0; range.len().min(PIECE)];
+                range.clone().step_by(PIECE).try_for_each(|start| {
+                    let piece = &mut buffer[..PIECE.min(range.end - start)];
+                    file.read_exact_at(piece, start as u64)?;
+                    visit(start, piece)
+                })
+            }
+        }
+    }
+}

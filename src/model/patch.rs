@@ -1,0 +1,76 @@
+//! Changes a private copy of a model without re-encoding it, which would lose the fields that corten does not know.
+//!
+//! A part that must go gets a field number that ONNX has retired. New parts are appended as a second graph, which
+//! protobuf merges into the first.
+
+use std::ops::Range;
+
+use prost::Message;
+
+use super::{
+    content::Content,
+    fresh,
+    placed::Placed,
+    proto::{Graph, Name, Opset},
+};
+use crate::{Result, error::fail};
+
+const RETIRED_FIELD: u32 = 3;
+
+pub struct Patch<'a> {
+    content: &'a Content,
+    pub graph: &'a Placed<Graph>,
+    /// A field's number, and where its value starts.
+    retired: Vec<(u32, usize)>,
+    pub added: fresh::Graph,
+    pub added_opsets: Vec<Opset>,
+}
+
+impl<'a> Patch<'a> {
+    pub fn new(content: &'a Content, graph: &'a Placed<Graph>) -> Self {
+        Self { content, graph, retired: Vec::new(), added: fresh::Graph::default(), added_opsets: Vec::new() }
+    }
+
+    pub fn spans(&self, field: u32) -> Vec<Range<usize>> {
+        self.graph.spans(field, self.content.len()).collect()
+    }
+
+    /// The encoded message at one of `spans`.
+    pub fn encoded(&self, span: &Range<usize>) -> Result<Vec<u8>> {
+        let bytes = self.content.read(span.clone())?;
+        Ok(bytes.iter().skip_while(|&&byte| byte >= 0x80).skip(1).copied().collect())
+    }
+
+    pub fn retire(&mut self, field: u32, span: &Range<usize>) {
+        self.retired.push((field, span.start));
+    }
+
+    /// Removes the values of a field whose names `goes` accepts.
+    pub fn retire_named<'n>(
+        &mut self,
+        field: u32,
+        names: impl Iterator<Item = &'n Name>,
+        goes: impl Fn(&Name) -> bool,
+    ) {
+        let spans = self.spans(field);
+        names.zip(spans).filter(|(name, _)| goes(name)).for_each(|(_, span)| self.retire(field, &span));
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.retired.is_empty() && self.added.encoded_len() == 0
+    }
+
+    pub fn apply(self) -> Result<Vec<u8>> {
+        let key = |field: u32| (field << 3 | 2) as u8;
+        let mut bytes = self.content.read(0..self.content.len())?;
+        for (field, start) in self.retired {
+            match &mut bytes[start - 1] {
+                byte if [key(field), key(RETIRED_FIELD)].contains(byte) => *byte = key(RETIRED_FIELD),
+                _ => fail!(Model, "the model's keys are padded, so it cannot be changed; save it again with onnx"),
+            }
+        }
+        bytes
+            .extend(fresh::Model { ir_version: 0, graph: Some(self.added), opsets: self.added_opsets }.encode_to_vec());
+        Ok(bytes)
+    }
+}

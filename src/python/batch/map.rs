@@ -1,0 +1,189 @@
+//! `Batcher.map`: a window of requests in flight, deep enough for the scheduler to find like lengths in it.
+
+use std::{collections::VecDeque, thread, time::Duration};
+
+use pyo3::{PyTraverseError, PyVisit, exceptions::PyException, prelude::*, types::PyIterator};
+
+use super::PyBatcher;
+use crate::{
+    ErrorKind,
+    batch::Gathered,
+    python::{
+        inputs::Copying,
+        interpreter::{detach, enter},
+        run::{Arguments, Limits, Loans, Pending},
+    },
+};
+
+const MOST_AHEAD: usize = 1024;
+/// Counts the inputs in the window, and the outputs that they are likely to give.
+const MOST_BYTES: usize = 64 << 20;
+/// Instant requests are read, run and yielded this many at a time.
+const MOST_GATHERED: usize = 64;
+
+enum Item {
+    Submitted(Pending),
+    Gathered(Gathered),
+    Failed(PyErr),
+}
+
+#[pyclass(module = "corten")]
+pub struct Answers {
+    batcher: Py<PyBatcher>,
+    outputs: Option<Py<PyAny>>,
+    return_exceptions: bool,
+    /// `None` once it has ended, with what it raised, which comes after the answers before it.
+    requests: Option<Py<PyIterator>>,
+    raised: Option<PyErr>,
+    /// A request that was read and found the Batcher's queue full.
+    held: Option<Py<PyAny>>,
+    /// Each with the size of its inputs.
+    window: VecDeque<(Item, usize)>,
+    input_bytes: usize,
+    /// A running mean; `None` before the first answer.
+    output_bytes: Option<usize>,
+}
+
+impl Answers {
+    pub fn new(
+        batcher: &Bound<'_, PyBatcher>,
+        requests: &Bound<'_, PyAny>,
+        outputs: Option<Py<PyAny>>,
+        return_exceptions: bool,
+    ) -> PyResult<Self> {
+        if requests.cast::<pyo3::types::PyMapping>().is_ok() {
+            crate::error::fail!(Input, "map takes an iterable of requests, got one mapping; use run for one request");
+        }
+        Ok(Self {
+            batcher: batcher.clone().unbind(),
+            outputs,
+            return_exceptions,
+            requests: Some(requests.try_iter()?.unbind()),
+            raised: None,
+            held: None,
+            window: VecDeque::new(),
+            input_bytes: 0,
+            output_bytes: None,
+        })
+    }
+
+    fn has_room(&self) -> bool {
+        let most = match (self.window.back(), self.output_bytes) {
+            (Some((Item::Gathered(_), _)), _) | (_, None) => MOST_GATHERED,
+            _ => MOST_AHEAD,
+        };
+        let bytes = self.input_bytes + self.window.len() * self.output_bytes.unwrap_or(0);
+        self.window.len() < most && (bytes < MOST_BYTES || self.window.len() < 4)
+    }
+
+    fn head_is_ready(&self) -> bool {
+        match self.window.front() {
+            Some((Item::Submitted(pending), _)) => pending.is_done(),
+            Some((Item::Failed(_), _)) => true,
+            Some((Item::Gathered(_), _)) | None => false,
+        }
+    }
+
+    /// Reads and submits one request. Says whether there was one, and room for it.
+    fn read_one(&mut self, py: Python<'_>) -> PyResult<bool> {
+        let next = || self.requests.as_ref()?.bind(py).clone().next();
+        let request = match self.held.take().map(|held| Ok(held.into_bound(py))).or_else(next) {
+            Some(Ok(request)) => request,
+            Some(Err(error)) if !error.is_instance_of::<PyException>(py) => return Err(error),
+            ended => {
+                (self.requests, self.raised) = (None, ended.and_then(Result::err).or(self.raised.take()));
+                return Ok(false);
+            }
+        };
+        match self.submit(&request) {
+            Ok(Some((item, bytes))) => {
+                self.input_bytes += bytes;
+                self.window.push_back((item, bytes));
+            }
+            Ok(None) => self.held = Some(request.unbind()),
+            Err(error) if error.is_instance_of::<PyException>(py) => self.window.push_back((Item::Failed(error), 0)),
+            Err(error) => return Err(error),
+        }
+        Ok(self.held.is_none())
+    }
+
+    fn submit(&self, inputs: &Bound<'_, PyAny>) -> PyResult<Option<(Item, usize)>> {
+        let (py, batcher, limits) = (inputs.py(), self.batcher.get(), Limits::default());
+        let arguments = Arguments::new(inputs, self.outputs.as_ref().map(|outputs| outputs.bind(py)), Copying::Always);
+        let (call, _) = batcher.session.get().prepare(py, arguments, &limits)?;
+        let (request, bytes) = (batcher.core.describe(&call)?, call.input_bytes());
+        if batcher.core.is_instant(&call, &request) {
+            return Ok(Some((Item::Gathered(batcher.core.gather(call, request)?), bytes)));
+        }
+        let control = limits.control(None)?;
+        let (pending, deliver) = Pending::new(&control);
+        match batcher.core.submit(call, request, control, deliver) {
+            Err(error) if error.kind() == ErrorKind::Overloaded => Ok(None),
+            outcome => Ok(outcome.map(|()| Some((Item::Submitted(pending), bytes)))?),
+        }
+    }
+
+    fn fill(&mut self, py: Python<'_>) -> PyResult<()> {
+        if let Some((Item::Gathered(_), _)) = self.window.front() {
+            return Ok(());
+        }
+        // A slow source must not hold back an answer that is ready, nor a quick consumer drain the window.
+        let mut least = 2;
+        while self.has_room() && (least > 0 || !self.head_is_ready()) && self.read_one(py)? {
+            least -= usize::from(least > 0);
+        }
+        while self.window.is_empty() && self.held.is_some() {
+            detach(py, || thread::sleep(Duration::from_millis(1)));
+            py.check_signals()?;
+            self.read_one(py)?;
+        }
+        Ok(())
+    }
+
+    fn next<'py>(&mut self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
+        self.fill(py)?;
+        let Some((item, bytes)) = self.window.pop_front() else { return self.raised.take().map_or(Ok(None), Err) };
+        self.input_bytes -= bytes;
+        let outcome = match item {
+            Item::Submitted(mut pending) => pending.wait(py)?.map_err(PyErr::from),
+            Item::Gathered(gathered) => gathered.finish().map_err(PyErr::from),
+            Item::Failed(error) => Err(error),
+        };
+        let answer = outcome.and_then(|mut call| {
+            let bytes = call.output_bytes();
+            self.output_bytes = Some(self.output_bytes.map_or(bytes, |mean| (7 * mean + bytes) / 8));
+            self.batcher.get().session.get().finish(py, Ok(&mut call), &Loans::default())
+        });
+        match answer {
+            Err(error) if self.return_exceptions && !self.batcher.get().core.is_closed() => {
+                Ok(Some(error.into_value(py).into_bound(py).into_any()))
+            }
+            answer => answer.map(|answer| Some(answer.into_any())),
+        }
+    }
+}
+
+#[pymethods]
+impl Answers {
+    fn __iter__(this: Py<Self>) -> Py<Self> {
+        this
+    }
+
+    fn __next__<'py>(&mut self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
+        enter(py, || self.next(py).inspect_err(|_| self.close()))
+    }
+
+    /// Stop, and withdraw the requests that were read ahead.
+    fn close(&mut self) {
+        (self.requests, self.raised, self.held, self.input_bytes) = (None, None, None, 0);
+        self.window.clear();
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        visit.call(&self.requests)
+    }
+
+    fn __clear__(&mut self) {
+        self.close();
+    }
+}

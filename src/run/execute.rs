@@ -1,0 +1,126 @@
+//! The way of a sealed call into the engine, and what the session learns from it.
+
+use std::{ptr, time::Instant};
+
+use super::{Call, Control, Reason, frame::Frame};
+use crate::{
+    Error, ErrorKind, Result, Value,
+    capi::Status,
+    error::fail,
+    process::{self, exit},
+    profile::Profiler,
+    session::{Instance, Work},
+};
+
+impl Call {
+    /// Runs a sealed call on this thread. Without a `control`, nothing can stop it.
+    #[inline]
+    pub fn run(&mut self, control: Option<&Control>) -> Result<()> {
+        self.check_ready()?;
+        match (control, self.frame.shortcut.take()) {
+            (None, Some((instance, runs))) => {
+                let outcome = self.enter_engine(&instance, None);
+                self.frame.shortcut = (runs > 1).then(|| (instance, runs - 1));
+                outcome.map_err(failure)
+            }
+            (None, None) => self.run_among(&Control::new(None, None)?, 0),
+            (Some(control), _) => self.run_among(control, self.loaded.queue.waiting()),
+        }
+    }
+
+    #[inline]
+    fn check_ready(&self) -> Result<()> {
+        if !self.sealed || self.generation != process::generation() {
+            fail!(Run, "the run is not sealed, or was begun before a fork");
+        } else if self.loaded.is_closed() {
+            fail!(Closed, "the session is closed");
+        }
+        Ok(())
+    }
+
+    /// Runs a sealed call that has `waiting` others behind it, which decides how many threads it should take.
+    pub(crate) fn run_among(&mut self, control: &Control, waiting: usize) -> Result<()> {
+        self.check_ready()?;
+        let loaded = self.loaded.clone();
+        let _inside = exit::enter_engine()?;
+        let _turn = loaded.take_turn();
+        let recording = loaded.profiler.as_deref().map(Profiler::begin).transpose()?.flatten();
+        let route = loaded.router.begin(self.frame.key, waiting);
+        let begun = control.begin(|options| {
+            recording.iter().try_for_each(|recording| options.enable_profiling(recording.prefix()))?;
+            if route.shrinks { options.set("memory.enable_memory_arena_shrinkage", "cpu:0") } else { Ok(()) }
+        });
+        self.frame.has_adapters = control.settings().is_some_and(|settings| !settings.adapters.is_empty());
+        let start = Instant::now();
+        let outcome =
+            begun.and_then(|begun| self.enter_engine(&route.instance, Some(begun.engine_options)).map_err(failure));
+        let work = Work { took: start.elapsed(), input_bytes: self.input_bytes, sure: self.is_predictable() };
+
+        let lesson = loaded.router.end(self.frame.key, &route, work, outcome.is_ok());
+        self.frame.pace = lesson.pace;
+        self.frame.shortcut = (lesson.untimed_runs > 0).then_some((route.instance, lesson.untimed_runs));
+        if lesson.load_twin {
+            loaded.load_twin();
+        }
+        match (outcome, control.stop().reason()) {
+            // The engine does not look for a stop after its last node, but a late answer is still late.
+            (Err(_), Some(reason)) | (Ok(()), Some(reason @ Reason::Timeout)) => return Err(reason.error()),
+            (outcome, _) => outcome?,
+        }
+        loaded.profiler.iter().zip(recording).try_for_each(|(profiler, recording)| profiler.finish(recording))?;
+        self.move_outputs()
+    }
+
+    #[inline]
+    fn enter_engine(&mut self, instance: &Instance, options: Option<&ort::session::RunOptions>) -> Result<(), Status> {
+        let Frame { arguments, outputs, has_adapters, .. } = &mut **self.frame;
+        arguments.outputs.clear();
+        arguments
+            .outputs
+            .extend(outputs.iter().map(|output| output.value.as_ref().map_or(ptr::null_mut(), Value::as_ptr)));
+        // SAFETY: `seal` listed the signature's names and the frame's values, and any change since would have
+        // unsealed the call. Whoever made a value over borrowed memory answers for that.
+        let outcome = unsafe {
+            if self.device.is_none() {
+                instance.engine.run(options, arguments)
+            } else {
+                let reached = outputs
+                    .iter()
+                    .map(|output| output.device.filter(|it| self.loaded.providers.contains(&it.provider)));
+                let places: Vec<_> = reached.map(|device| Some(device?.memory)).collect();
+                instance.engine.run_bound(options, arguments, (!*has_adapters).then_some(&places))
+            }
+        };
+        for position in 0..outputs.len() {
+            let made = self.frame.arguments.outputs[position];
+            if self.frame.outputs[position].value.is_none() && !made.is_null() {
+                // SAFETY: the engine made this output for us.
+                let mut value = unsafe { Value::from_raw(made) }?;
+                let wanted = self.frame.outputs[position].device;
+                if let Some(device) = wanted.or(self.device) {
+                    value = value.perhaps_on(device);
+                }
+                self.frame.outputs[position].value = Some(value);
+                self.frame.outputs[position].reusable = wanted.is_none() && self.may_reuse(position);
+            }
+        }
+        outcome
+    }
+
+    /// Copies each output that the engine left on the host to the device that it is wanted on.
+    fn move_outputs(&mut self) -> Result<()> {
+        for output in self.frame.outputs.iter_mut().filter(|output| output.device.is_some()) {
+            if let Some(value) = output.value.as_mut().filter(|value| value.device().is_none()) {
+                *value = value.copy_to(output.device)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cold]
+fn failure(status: Status) -> Error {
+    let about_an_input = ["Unexpected input data type", "input with name:", "Input with name:", "Missing Input:"];
+    let is_input = about_an_input.iter().any(|words| status.text.contains(words));
+    Error::from_engine(if is_input { ErrorKind::Input } else { ErrorKind::Run }, status)
+}

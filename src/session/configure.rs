@@ -1,0 +1,90 @@
+//! From corten's options to the engine's.
+
+use ort::session::builder::{BuilderResult, GraphOptimizationLevel, SessionBuilder};
+
+use super::{OptimizationLevel, Options};
+use crate::{
+    ErrorKind, Result,
+    capi::{c_string, session::Builder},
+    engine::Engine,
+    error::Blame,
+    model::External,
+};
+
+/// How long the engine's threads spin for more work before they sleep. Its own default is tens of milliseconds, which
+/// burns a core on a live stream; this still bridges the gap between back-to-back runs.
+const SPIN_MICROSECONDS: &str = "500";
+
+pub(super) type Entries = Vec<(&'static str, String)>;
+
+/// Gives the builder, and the names of its providers. The user's config entries outrank `entries`.
+pub(super) fn builder(engine: &Engine, options: &Options, mut entries: Entries) -> Result<(Builder, Vec<String>)> {
+    entries.push(("session.intra_op.spin_duration_us", SPIN_MICROSECONDS.into()));
+    entries.push(("session.inter_op.spin_duration_us", SPIN_MICROSECONDS.into()));
+    if !options.is_cpu_only() {
+        entries.push(("session.record_ep_graph_assignment_info", "1".into()));
+    }
+    let plain = SessionBuilder::new().blame(ErrorKind::Config, "cannot make the session's options")?;
+    let mut plain = configure(plain, options, &entries).blame(ErrorKind::Config, "the engine refuses an option")?;
+    for path in &options.operator_libraries {
+        let subject = format!("cannot load the operator library {path:?}");
+        c_string(path.as_os_str().as_encoded_bytes()).blame(ErrorKind::Config, &subject)?;
+        plain = plain.with_operator_library(path).blame(ErrorKind::Config, &subject)?;
+    }
+
+    let mut builder = Builder::new(plain, options.prepacked_weights.clone());
+    for (name, value) in &options.initializers {
+        builder
+            .share_initializer(name, value.to_value()?)
+            .blame(ErrorKind::Config, format_args!("initializers[{name:?}]"))?;
+    }
+    for (name, given) in &options.external_data {
+        if let External::Tensor(value) = given {
+            builder
+                .supply_initializer(name, value.to_value()?)
+                .blame(ErrorKind::Config, format_args!("external_data[{name:?}]"))?;
+        }
+    }
+    if !options.independent_thread_pool {
+        builder.use_shared_threads().blame(ErrorKind::Config, "cannot use the shared thread pool")?;
+    }
+    let providers = engine.add_providers(&mut builder.options, &options.providers)?;
+    Ok((builder, providers))
+}
+
+fn configure(builder: SessionBuilder, options: &Options, entries: &Entries) -> BuilderResult {
+    let level = match options.optimization_level {
+        OptimizationLevel::Disable => GraphOptimizationLevel::Disable,
+        OptimizationLevel::Basic => GraphOptimizationLevel::Level1,
+        OptimizationLevel::Extended => GraphOptimizationLevel::Level2,
+        OptimizationLevel::Layout => GraphOptimizationLevel::Level3,
+        OptimizationLevel::All => GraphOptimizationLevel::All,
+    };
+    // Always a number: left to count for itself, the engine also pins its threads.
+    let mut builder = builder
+        .with_intra_threads(options.intra_threads)?
+        .with_inter_threads(options.inter_threads)?
+        .with_parallel_execution(options.parallel_execution)?
+        .with_optimization_level(level)?
+        .with_execution_providers([ort::ep::CPU::default()
+            .with_arena_allocator(options.memory_pool)
+            .build()
+            .error_on_failure()])?
+        .with_memory_pattern(options.memory_pattern)?
+        .with_deterministic_compute(options.deterministic_compute)?;
+    if let Some(level) = options.log_level {
+        builder = builder.with_log_level(level.into())?;
+    }
+    if let Some(path) = &options.optimized_model_path {
+        builder = builder.with_optimized_model_path(path)?;
+    }
+    for (name, size) in &options.dimension_overrides {
+        builder = builder.with_dimension_override(name, *size as i64)?;
+    }
+    let theirs = || options.config_entries.iter().map(|(key, value)| (key.as_str(), value));
+    let ours =
+        entries.iter().map(|(key, value)| (*key, value)).filter(|(key, _)| theirs().all(|(given, _)| given != *key));
+    let builder =
+        ours.chain(theirs()).try_fold(builder, |builder, (key, value)| builder.with_config_entry(key, value))?;
+    options.customize.iter().try_fold(builder, |builder, customize| customize(builder))
+}
