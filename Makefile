@@ -7,7 +7,14 @@ export PYO3_PYTHON := $(BIN)/python
 # For the peer, whose telemetry is on by default.
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test lint bench wheel clean
+# WebGPU's tests run on a software Vulkan driver, if `.ci/run` has installed one.
+SOFTWARE_DRIVER := $(wildcard $(HOME)/.cache/corten-lavapipe/share/vulkan/icd.d/lvp_icd.*.json)
+ifdef SOFTWARE_DRIVER
+test: export VK_DRIVER_FILES := $(SOFTWARE_DRIVER)
+test: export ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER := 1
+endif
+
+.PHONY: demo test test-gpu soak lint bench wheel clean
 .PRECIOUS: $(VENV)/group-%
 
 demo: $(VENV)/group-demo $(VENV)/installed

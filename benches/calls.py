@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from harness import SECONDS, heading, per_call, race, row, verdict
 
 import corten
 import models
 import peer
 import real_models
+from harness import SECONDS, heading, per_call, race, row, verdict
 
 COLUMNS = ("corten, µs", "best peer, µs", "which", "speed-up", "target")
 

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from harness import ROUNDS, SECONDS, Figure, heading, row, take_turns, verdict
 
 import corten
 import models
 import peer
 import real_models
+from harness import ROUNDS, SECONDS, Figure, heading, row, take_turns, verdict
 
 Inputs = dict[str, Any]
 Server = Callable[[Inputs], Awaitable[Any]]

@@ -8,9 +8,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from harness import ROUNDS, Figure, heading, row, take_turns, verdict
-
 import models
+from harness import ROUNDS, Figure, heading, row, take_turns, verdict
 
 PROGRAM = """
 import re, time

@@ -6,12 +6,11 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from harness import SECONDS, Figure, heading, per_call, race, row, take_turns, verdict
-
 import corten
 import models
 import peer
 import real_models
+from harness import SECONDS, Figure, heading, per_call, race, row, take_turns, verdict
 
 Call = Callable[[], Any]
 CHUNK_SECONDS = 0.032

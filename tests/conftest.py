@@ -10,3 +10,11 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 pytest.register_assert_rewrite("peer", "child")
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path_factory, monkeypatch):
+    """Each test has a cache of its own."""
+    folder = tmp_path_factory.mktemp("cache") / "corten"
+    monkeypatch.setenv("CORTEN_CACHE", str(folder))
+    return folder

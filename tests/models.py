@@ -191,3 +191,25 @@ def small_models():
         "forest, ZipMap": (classifier("forest", True), row),
         "forest, 3 classes": (classifier("forest", False, 3), row),
     }
+
+
+def rowwise(*nodes, weights=(), shape=("batch", 4), out_shape=None, dtype=np.float32, **more):
+    """A model from "x" to "y", both with a batch axis."""
+    ends = [tensor("x", dtype, shape)], [tensor("y", dtype, out_shape or shape)]
+    return build(list(nodes), *ends, list(weights), **more)
+
+
+def dense(matrix, *more_nodes, inputs=(), outputs=()):
+    """Multiplies "x" by the weight "w"."""
+    ends = [tensor("x"), *inputs], [tensor("y"), *outputs]
+    nodes = [node("MatMul", ["x", "w"], ["y"]), *more_nodes]
+    return build(nodes, *ends, [weight("w", matrix, np.float32)])
+
+
+def accumulator():
+    """Adds the table's entry for "x" to its "state". It fails on an index past 2."""
+    nodes = [node("Gather", ["table", "x"], ["step"]), node("Add", ["state", "step"], ["total"])]
+    nodes.append(node("Neg", ["total"], ["negated"]))
+    inputs = [tensor("x", np.int64, ["batch", 1]), tensor("state", shape=["batch", 1])]
+    outputs = [tensor(name, shape=["batch", 1]) for name in ("negated", "total")]
+    return build(nodes, inputs, outputs, [weight("table", [1, 10, 100], np.float32)])

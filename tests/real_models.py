@@ -23,8 +23,11 @@ IN_WHEELS = {
 ON_THE_HUB = {
     "MiniLM": (MINILM, "onnx/model.onnx"),
     "MiniLM int8": (MINILM, "onnx/model_quantized.onnx"),
+    "Piper": ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
 }
 NAMES = [*ON_THE_HUB, *IN_WHEELS]
+PAD = {"input_ids": 0, "attention_mask": 0, "token_type_ids": 0}
+SILERO = {"axes": {"state": 1, "stateN": 1, "sr": None}, "state": {"stateN": "state"}}
 
 
 @functools.cache
@@ -68,6 +71,14 @@ def inputs(name):
         case "silero":
             state = np.zeros((2, 1, 128), np.float32)
             return {"input": noise(1, 576), "state": state, "sr": np.array(16000)}
+        case "Piper":
+            # With no noise, its random operators change nothing.
+            scales = np.array([0, 1, 0], np.float32)
+            return {
+                "input": rng.integers(1, 100, (1, 20)),
+                "input_lengths": np.array([20]),
+                "scales": scales,
+            }
         case "magika":
             return {"bytes": rng.integers(0, 256, (1, 2048), np.int32)}
         case "PP-OCR detection":

@@ -42,6 +42,7 @@ from ._errors import (
     RunTerminated,
     RunTimeout,
 )
+from ._imports import load as _load
 from ._profile import NodeTiming, ProfileSummary
 from ._records import BatcherStats, DeviceInfo, EngineInfo, Metadata, ModelInfo, ValueInfo, Weight
 
@@ -97,10 +98,8 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     """Import pydantic and Ray only for those who use them."""
-    from importlib import import_module
-
     if name in ("Runner", "RunnerConfig"):
-        return getattr(import_module("corten._runner"), name)
+        return getattr(_load("corten._runner"), name)
     if name in ("compat", "ray"):
-        return import_module(f"corten.{name}")
+        return _load(f"corten.{name}")
     raise AttributeError(f"module 'corten' has no attribute {name!r}")

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from ._corten import Tensor, array_from_dlpack, onnx_type
 from ._errors import ConfigError
+from ._imports import load
 
 
 def to_array(value: Any) -> NDArray[Any] | None:
@@ -50,9 +51,8 @@ def largest_finite(array: NDArray[Any]) -> Any:
 def dtype_named(element: str) -> "np.dtype[Any]":
     if element == "string" or hasattr(np, element):
         return np.dtype(object if element == "string" else element)
-    import ml_dtypes
-
-    return np.dtype(getattr(ml_dtypes, element))
+    scalar: type[np.generic] = getattr(load("ml_dtypes"), element)
+    return np.dtype(scalar)
 
 
 def plain_attribute(name: str, value: Any) -> Any:

@@ -1,12 +1,12 @@
-"""The attributes of `onnxruntime.SessionOptions`, as corten's options. `Runner` and `compat` share this."""
+"""The attributes of `onnxruntime.SessionOptions`, as options: for `Runner` and `compat`."""
 
 import operator
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Final
 
 from ._errors import ConfigError
 
-LOG_LEVELS = ("verbose", "info", "warning", "error", "fatal")
+LOG_LEVELS: Final = ("verbose", "info", "warning", "error", "fatal")
 _OPTIMIZATION_LEVELS = {0: "disable", 1: "basic", 2: "extended", 3: "layout", 99: "all"}
 
 

@@ -87,7 +87,7 @@ class SessionBuilder:
         return self._with("dimension_overrides", sizes)
 
     def with_initializers(self, weights: Mapping[str, Any]) -> Self:
-        """Use these arrays for the model's weights. They are not copied, so leave them unchanged."""
+        """Use these arrays for the model's weights. They are not copied: do not change them."""
         return self._with("initializers", weights)
 
     def with_external_data(self, data: Mapping[str, Any]) -> Self:
@@ -149,7 +149,12 @@ class SessionBuilder:
     ) -> Session:
         """Load a model from the download cache, fetching it if need be. See `corten.download`."""
         path = download(
-            url, sha256=sha256, headers=headers, timeout=timeout, refresh=refresh, max_bytes=max_bytes
+            url,
+            sha256=sha256,
+            headers=headers,
+            timeout=timeout,
+            refresh=refresh,
+            max_bytes=max_bytes,
         )
         return Session._commit(os.fspath(path), False, self._options)
 

@@ -3,7 +3,6 @@
 import contextlib
 import ctypes
 import functools
-import importlib
 import importlib.util
 import pkgutil
 from pathlib import Path
@@ -11,6 +10,7 @@ from types import ModuleType
 
 from ._corten import engine_info, register_provider_library
 from ._errors import ProviderError
+from ._imports import load
 
 _PREFIX = "onnxruntime_ep_"
 _CUDA = "CUDAExecutionProvider"
@@ -21,7 +21,7 @@ _NVIDIA_LIBRARIES = ("cudart", "nvrtc", "cublasLt", "cublas", "curand", "cufft",
 def prepare(providers: list[str] | None, engine_path: str) -> None:
     """Make these providers ready. With `None`, make ready all that can be."""
     if providers and any("CUDA" in name or "tensorrt" in name.lower() for name in providers):
-        _load_nvidia_libraries()
+        load_nvidia_libraries()
     missing = set(providers or ()) - set(engine_info().providers)
     if providers is None:
         with contextlib.suppress(ProviderError):
@@ -44,12 +44,14 @@ def prepare_device(provider: str, engine_path: str) -> None:
 
 
 def packages() -> list[str]:
-    return sorted({found.name for found in pkgutil.iter_modules() if found.name.startswith(_PREFIX)})
+    return sorted(
+        {found.name for found in pkgutil.iter_modules() if found.name.startswith(_PREFIX)}
+    )
 
 
 def _import(package: str) -> ModuleType:
     try:
-        plugin = importlib.import_module(package)
+        plugin: ModuleType = load(package)
         plugin.get_ep_names(), plugin.get_library_path()
     except Exception as error:
         raise ProviderError(f"cannot use the plugin package {package}: {error}") from error
@@ -66,17 +68,20 @@ def _register_cuda(engine_path: str) -> None:
     """Sessions find this library themselves. Tensors outside a session need it registered."""
     library = Path(engine_path).with_name("libonnxruntime_providers_cuda.so")
     if library.exists():
-        _load_nvidia_libraries()
+        load_nvidia_libraries()
         register_provider_library(_CUDA, library)
 
 
 @functools.cache
-def _load_nvidia_libraries() -> None:
+def load_nvidia_libraries(folder: str | None = None) -> None:
     """NVIDIA's wheels put them where the system's loader does not look."""
     spec = importlib.util.find_spec("nvidia")
-    folders = spec.submodule_search_locations or [] if spec else []
+    roots = spec.submodule_search_locations or [] if spec else []
+    folders = (
+        [Path(folder)] if folder else [it for root in roots for it in Path(root).glob("*/lib")]
+    )
     for name in _NVIDIA_LIBRARIES:
-        for path in (path for folder in folders for path in Path(folder).glob(f"*/lib/lib{name}.so.*")):
+        for path in (path for it in folders for path in it.glob(f"lib{name}.so.*")):
             # The provider says which one is missing, if it needs it.
             with contextlib.suppress(OSError):
                 ctypes.CDLL(str(path))

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
+from ._imports import load
 from ._text import printable
 
 _Item = TypeVar("_Item")
@@ -19,9 +20,8 @@ class DownloadBar:
 
     def show(self, name: str, received: int, total: int | None) -> None:
         if name != self._name and sys.stderr is not None and sys.stderr.isatty():
-            from tqdm import tqdm
-
             self.close()
+            tqdm = load("tqdm").tqdm
             self._name, self._bar = name, tqdm(desc=printable(name), unit="B", unit_scale=True)
         if self._bar is not None:
             self._bar.total = total
@@ -33,6 +33,5 @@ class DownloadBar:
 
 
 def counted(answers: Iterable[_Item], requests: object) -> Iterator[_Item]:
-    from tqdm import tqdm
-
-    return iter(tqdm(answers, total=operator.length_hint(requests) or None, unit=" requests"))
+    total = operator.length_hint(requests) or None
+    yield from load("tqdm").tqdm(answers, total=total, unit=" requests")

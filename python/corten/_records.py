@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+from ._imports import load
 from ._text import size
 
 if TYPE_CHECKING:
@@ -26,9 +27,7 @@ class ValueInfo(NamedTuple):
     @property
     def dtype(self) -> "np.dtype[Any] | None":
         """`object` for strings."""
-        from ._arrays import dtype_named
-
-        return None if self.element is None else dtype_named(self.element)
+        return None if self.element is None else load("corten._arrays").dtype_named(self.element)
 
     def __repr__(self) -> str:
         return f"<{self.name!r}: {self.type}>"

@@ -50,7 +50,9 @@ class RunnerConfig(BaseModel):
                 raise ConfigError(f"provider_options must be a list, for {len(names)} providers")
             options = [options or {}] + [{}] * (len(names) - 1)
         if len(options) != len(names):
-            raise ConfigError(f"provider_options has {len(options)} items for the providers {names}")
+            raise ConfigError(
+                f"provider_options has {len(options)} items for the providers {names}"
+            )
         # The CPU provider has no options, and `onnxruntime` ignores any that it is given.
         return [
             (name, {} if name == _CPU else {**self._device_for(name), **given})

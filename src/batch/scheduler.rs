@@ -73,10 +73,9 @@ impl Shared {
         pool::spawn(move || this.serve()).map(|()| state.workers += 1)
     }
 
-    /// The runs that can go on at once without competing for threads.
+    /// The runs that can go on at once without competing for threads. A session whose threads the user chose has no twin.
     fn most_lanes(&self, job: &Job) -> usize {
-        let loaded = job.call.loaded();
-        if loaded.providers.len() == 1 && loaded.router.has_one_thread_runs() { self.cores } else { 1 }
+        if job.call.loaded().router.has_twin() { self.cores } else { 1 }
     }
 
     /// Takes a stopped request out of the queue. If it has left, its run ends once nobody waits for that.

@@ -129,3 +129,13 @@ pub fn end(name: &[u8], element: Option<Element>, shape: Option<&[Dim]>) -> Vec<
     let r#type = tensor.map(|tensor| Type { tensor: Some(tensor), ..Type::default() });
     ValueInfo { name: name.into(), r#type }.encode_to_vec()
 }
+
+/// A model of one node, from float32 "x" of one element, if it has an input, to "y".
+pub fn one_node(op_type: &str, has_input: bool, attributes: Vec<Attribute>) -> Vec<u8> {
+    let inputs = Vec::from_iter(has_input.then(|| "x".into()));
+    let node = Node { op_type: op_type.into(), inputs, outputs: vec!["y".into()], attributes, ..Node::default() };
+    let inputs = Vec::from_iter(has_input.then(|| end(b"x", Some(Element::Float32), Some(&[Dim::Fixed(1)]))));
+    let graph = Graph { nodes: vec![node], inputs, outputs: vec![end(b"y", None, None)], ..Graph::default() };
+    Model { ir_version: 10, graph: Some(graph), opsets: vec![Opset { domain: Name::new(), version: 21 }] }
+        .encode_to_vec()
+}

@@ -27,7 +27,7 @@ pub fn dtype(py: Python<'_>, element: Element) -> PyResult<&Bound<'_, PyArrayDes
     import_numpy(py)?;
     let dtype = match element {
         Element::String => PyArrayDescr::object(py),
-        _ if is_extension(element) => PyArrayDescr::new(py, py.import("ml_dtypes")?.getattr(element.name())?)?,
+        _ if is_extension(element) => PyArrayDescr::new(py, super::import(py, "ml_dtypes")?.getattr(element.name())?)?,
         _ => PyArrayDescr::new(py, element.name())?,
     };
     Ok(known.get_or_init(|| dtype.unbind()).bind(py))
@@ -223,4 +223,20 @@ pub fn is_numpy_scalar(object: &Bound<'_, PyAny>) -> bool {
         let generic = npyffi::get_type_object(object.py(), NpyTypes::PyGenericArrType_Type);
         pyo3::ffi::PyObject_TypeCheck(object.as_ptr(), generic) != 0
     }
+}
+
+/// The number that a model file has for a dtype.
+#[pyfunction]
+pub fn onnx_type(dtype: &Bound<'_, PyAny>) -> PyResult<i32> {
+    import_numpy(dtype.py())?;
+    super::options::read("dtype", dtype).map(Element::onnx_code)
+}
+
+/// The dtype of a number in a model file.
+#[pyfunction]
+pub fn onnx_dtype(py: Python<'_>, code: i32) -> PyResult<Bound<'_, PyAny>> {
+    let Some(element) = Element::from_onnx_code(code) else {
+        crate::error::fail!(Config, "ONNX has no element type {code}")
+    };
+    Ok(dtype(py, element)?.clone().into_any())
 }

@@ -43,13 +43,6 @@ fn attribute(name: &str, value: &Bound<'_, PyAny>) -> PyResult<AttributeValue> {
     })
 }
 
-/// The number that a model file has for a dtype.
-#[pyfunction]
-pub fn onnx_type(dtype: &Bound<'_, PyAny>) -> PyResult<i32> {
-    super::arrays::import_numpy(dtype.py())?;
-    read("dtype", dtype).map(Element::onnx_code)
-}
-
 type Described = (String, Option<Element>, Option<Vec<Dim>>);
 
 fn described(

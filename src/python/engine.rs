@@ -107,3 +107,9 @@ pub fn register_provider_library(name: &Bound<'_, PyAny>, path: &Bound<'_, PyAny
 pub fn allowed_cores() -> usize {
     crate::process::allowed_cores()
 }
+
+/// A model of one `Relu`, to try a provider on.
+#[pyfunction]
+pub fn tiny_model() -> Vec<u8> {
+    crate::model::fresh::one_node("Relu", true, Vec::new())
+}

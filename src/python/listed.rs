@@ -79,8 +79,8 @@ impl CompatSession {
         limits.apply(&mut call);
         if names.is_truthy()? {
             let selection = session.plan.selection(signature, names)?;
-            if selection.len() != names.len()? {
-                fail!(Input, "an output is asked for twice");
+            if selection.len() != names.len()? || names.is_instance_of::<pyo3::types::PyString>() {
+                fail!(Input, "the outputs must be a list that names none twice");
             }
             call.select(&selection)?;
         }

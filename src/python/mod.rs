@@ -28,14 +28,18 @@ macro_rules! imported {
         static FOUND: std::sync::OnceLock<Py<PyAny>> = std::sync::OnceLock::new();
         match FOUND.get() {
             Some(found) => Ok(found.bind($py)),
-            None => $py
-                .import($module)
+            None => $crate::python::import($py, $module)
                 .and_then(|module| module.getattr($name))
                 .map(|found| FOUND.get_or_init(|| found.unbind()).bind($py)),
         }
     }};
 }
 pub(crate) use imported;
+
+#[cold]
+fn import<'py>(py: Python<'py>, module: &str) -> PyResult<Bound<'py, PyAny>> {
+    py.import("corten._imports")?.call_method1("load", (module,))
+}
 
 // Instant runs and the exit guard both lean on the GIL.
 #[pymodule(gil_used = true)]
@@ -44,10 +48,13 @@ mod _corten {
 
     #[pymodule_export]
     use super::{
+        arrays::{onnx_dtype, onnx_type},
         batch::{PyBatcher, PyStream},
         binding::PyBinding,
-        editable::{PyEditable, onnx_type},
-        engine::{allowed_cores, available_providers, devices, engine_info, init, register_provider_library},
+        editable::PyEditable,
+        engine::{
+            allowed_cores, available_providers, devices, engine_info, init, register_provider_library, tiny_model,
+        },
         inspection::{Inspection, inspect},
         listed::{CompatSession, SortedCaller},
         options::{PyAdapter, PyPrepackedWeights, check_options},

@@ -29,7 +29,7 @@ pub enum Storage {
 ///
 /// `data` is an array of any kind, whose memory is shared where that can be done. `device` is a name such as `"cpu"`,
 /// `"cuda:0"` or `"webgpu"`; by default the tensor stays where `data` is.
-#[pyclass(frozen, subclass, name = "Tensor", module = "corten")]
+#[pyclass(frozen, weakref, name = "Tensor", module = "corten")]
 pub struct PyTensor(pub Storage);
 
 fn name_of(device: Option<&Device>) -> String {
@@ -129,6 +129,33 @@ impl PyTensor {
     #[staticmethod]
     fn from_dlpack(data: &Bound<'_, PyAny>) -> PyResult<Self> {
         Self::new(data, None)
+    }
+
+    /// For `compat`, whose callers pass raw pointers.
+    #[staticmethod]
+    fn _from_address(
+        py: Python<'_>,
+        address: usize,
+        dtype: &Bound<'_, PyAny>,
+        shape: Vec<usize>,
+        device: &str,
+    ) -> PyResult<Self> {
+        enter(py, || {
+            let (element, data) = (read::<Element>("dtype", dtype)?, std::ptr::with_exposed_provenance_mut(address));
+            if !element.is_plain() || address == 0 && !shape.contains(&0) {
+                fail!(Input, "cannot use the address {address:#x} for a tensor of {element}");
+            }
+            // SAFETY: not checkable. As with `ctypes`, whoever passes an address answers for the memory there.
+            Ok(Self(unsafe {
+                match engine::device(py, device)? {
+                    None => Storage::Host(
+                        arrays::view(element, &shape, None, data, py.None().into_bound(py), true)?.unbind(),
+                        element,
+                    ),
+                    device => Storage::Device(Value::borrow_on(device, element, &shape, data)?.into()),
+                }
+            }))
+        })
     }
 
     #[getter]

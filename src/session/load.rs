@@ -158,10 +158,7 @@ impl<'a> Loader<'a> {
         entries.push(("session.use_ort_model_bytes_directly", directly.into()));
         entries.push(("session.use_ort_model_bytes_for_initializers", directly.into()));
         if let Some(weights) = &copy.weights {
-            entries.push((
-                "session.model_external_initializers_file_folder_path",
-                weights.path().to_string_lossy().into(),
-            ));
+            entries.push((super::options::WEIGHTS_FOLDER_KEY, weights.path().to_string_lossy().into()));
         }
         let opened = self.open(copy.for_engine(), options, entries);
         self.model.verify().and(opened)

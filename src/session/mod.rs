@@ -58,7 +58,7 @@ impl Session {
     }
 
     pub fn of(model: Model, options: Options) -> Result<Self> {
-        let options = options.pinned(engine::started()?);
+        let options = options.pinned(engine::started()?, &model)?;
         let model = model.with_weight_files(&options.external_data)?.kept_if_small()?;
         let allocator = Device::find(&options.allocator)?;
         let loaded = Loaded::new(Arc::new(model), &options)?;

@@ -1,11 +1,14 @@
-use std::{path::PathBuf, sync::Arc};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use ort::session::builder::{BuilderResult, PrepackedWeights, SessionBuilder};
 
 use crate::{
     Result,
     engine::{self, Device, Engine, LogLevel, Provider},
-    model::External,
+    model::{External, Model},
     value::Constant,
     words::choice,
 };
@@ -13,6 +16,8 @@ use crate::{
 choice!(OptimizationLevel, "optimization level", {
     Disable = "disable", Basic = "basic", Extended = "extended", Layout = "layout", All = "all",
 });
+
+pub(super) const WEIGHTS_FOLDER_KEY: &str = "session.model_external_initializers_file_folder_path";
 
 /// A feature that writes files.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -101,7 +106,14 @@ impl Options {
     }
 
     /// These options with all that a later load must not find changed: the providers, and the working directory.
-    pub(super) fn pinned(mut self, engine: &Engine) -> Self {
+    pub(super) fn pinned(mut self, engine: &Engine, model: &Model) -> Result<Self> {
+        // The engine must read only private copies, so its own key for where the weights are becomes ours.
+        for (_, folder) in self.config_entries.extract_if(.., |(key, _)| key == WEIGHTS_FOLDER_KEY) {
+            for location in model.weight_locations(|_| false)? {
+                self.external_data
+                    .push((location.to_string_lossy().into(), External::File(Path::new(&folder).join(location))));
+            }
+        }
         if self.providers.is_empty() {
             self.providers = engine.default_providers();
         }
@@ -116,7 +128,7 @@ impl Options {
         for path in files.chain(places).chain(self.operator_libraries.iter_mut().filter(|path| path.is_file())) {
             *path = std::path::absolute(&*path).unwrap_or_else(|_| path.clone());
         }
-        self
+        Ok(self)
     }
 
     /// These options with the threads that this process would use.

@@ -93,9 +93,8 @@ impl Router {
         wide.map(|wide| std::mem::replace(&mut state.wide, Arc::new(wide)))
     }
 
-    /// Whether runs side by side would each take one thread.
-    pub fn has_one_thread_runs(&self) -> bool {
-        self.threads == 1 || lock(&self.state).narrow.is_some()
+    pub fn has_twin(&self) -> bool {
+        lock(&self.state).narrow.is_some()
     }
 
     pub fn pace(&self, key: u64) -> Pace {

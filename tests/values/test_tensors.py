@@ -13,8 +13,21 @@ import corten
 import models
 import peer
 
-NATIVE = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64".split()
-SMALL_FLOATS = "bfloat16 float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz".split()
+NATIVE = [
+    "bool",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
+    "float16",
+    "float32",
+    "float64",
+]
+SMALL_FLOATS = ["bfloat16", "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz"]
 EXTENDED = [*SMALL_FLOATS, "float8_e8m0fnu", "float4_e2m1fn", "int4", "uint4", "int2", "uint2"]
 INTEGERS = [name for name in NATIVE if "int" in name]
 IDENTITY = {name: corten.Session(models.identity(name), intra_threads=1) for name in NATIVE}

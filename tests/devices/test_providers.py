@@ -1,0 +1,72 @@
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import child
+import corten
+import models
+import peer
+import real_models
+
+
+def test_installed_plugins_are_found_by_name():
+    assert "OpenVINOExecutionProvider" in corten.available_providers()
+    assert ("cpu", "CPUExecutionProvider", "cpu") in [it[:3] for it in corten.devices()]
+
+
+def test_openvino_gives_the_cpus_answers():
+    path, inputs = real_models.path("PP-OCR direction"), real_models.inputs("PP-OCR direction")
+    options = {"device_type": "CPU", "load_config": '{"CPU": {"INFERENCE_PRECISION_HINT": "f32"}}'}
+    session = corten.Session(path, providers=[("openvino", options)])
+    assert session.providers == ["OpenVINOExecutionProvider", "CPUExecutionProvider"]
+    np.testing.assert_allclose(
+        *session.run(inputs).values(), *peer.outputs(path, inputs).values(), atol=1e-4
+    )
+    with pytest.raises(corten.ProviderError, match="no device fits"):
+        corten.Session(path, providers=[("openvino", {"device_type": "FPGA"})])
+
+
+def test_a_library_is_registered_by_hand_or_refused(tmp_path):
+    child.run("""
+        import onnxruntime_ep_openvino as plugin
+        for _ in range(2):
+            corten.register_provider_library(plugin.get_ep_name(), plugin.get_library_path())
+        assert plugin.get_ep_name() in corten.engine_info().providers
+        assert corten.Session(models.relu()).providers == ["CPUExecutionProvider"]
+        for path in ("nope.so", models.__file__):
+            assert path in str(raises(corten.ProviderError, corten.register_provider_library, "x", path))
+    """)
+
+
+def test_webgpu_without_a_driver_is_an_error():
+    child.run(
+        'assert "WebGpu" in str(raises(corten.ProviderError, corten.Session, models.relu(), providers="webgpu"))',
+        env={"VK_DRIVER_FILES": "/nonexistent"},
+        quiet=False,
+    )
+
+
+def test_an_installed_gpu_build_is_the_engine_and_says_why_cuda_fails():
+    folder = real_models.CACHE / "onnxruntime-gpu"
+    if not folder.exists():
+        pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target"]
+        subprocess.run([*pip, f"{folder}.part", "onnxruntime-gpu==1.32.0"], check=True)
+        os.rename(f"{folder}.part", folder)
+    why = child.run(
+        f"""
+        sys.path.insert(0, "{folder}")
+        assert corten.engine_info().origin == "onnxruntime-gpu"
+        assert "CUDAExecutionProvider" in corten.available_providers()
+        print(raises(corten.ProviderError, corten.Session, models.relu(), providers="cuda"))
+        raises(corten.ProviderError, corten.Tensor, np.ones(1), "cuda")
+        assert corten.Session(models.relu()).run(np.ones((1, 32), "f4"))["y"].sum() == 32
+        assert "onnxruntime" not in sys.modules
+        """,
+        env={"CUDA_VISIBLE_DEVICES": ""},
+        quiet=False,
+    )
+    assert "CUDAExecutionProvider" in why
+    assert "libcu" in why or "CUDA failure" in why
