@@ -2,6 +2,7 @@
 
 import subprocess
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,7 @@ import corten
 import models
 import peer
 import real_models
-from harness import SECONDS, heading, per_call, race, row, verdict
-
-COLUMNS = ("corten, µs", "best peer, µs", "which", "speed-up", "target")
+from harness import SECONDS, SPEED_COLUMNS, heading, per_call, race, row, verdict, versus
 
 
 def through_binding(session: Any, inputs: dict[str, Any]) -> Any:
@@ -30,22 +29,22 @@ def through_binding(session: Any, inputs: dict[str, Any]) -> Any:
     return call
 
 
+def peer_runs(model: bytes | Path, inputs: dict[str, Any]) -> dict[str, Callable[[], float]]:
+    return {
+        "run": per_call(peer.session(model).run, None, inputs),
+        "run, 1 thread": per_call(peer.session(model, threads=1).run, None, inputs),
+    }
+
+
 def compare(name: str, model: bytes | Path, inputs: dict[str, Any], target: float) -> None:
     ours, theirs = corten.Session(model), peer.session(model)
     peer.assert_same(list(ours.run(inputs).values()), theirs.run(None, inputs))
-    contestants = {
-        "corten": per_call(ours.run, inputs),
-        "run": per_call(theirs.run, None, inputs),
-        "run, 1 thread": per_call(peer.session(model, threads=1).run, None, inputs),
-    }
-    # A binding takes no strings and gives no maps.
-    if all(end.kind == "tensor" and end.dtype != object for end in ours.inputs + ours.outputs):
-        contestants["binding"] = per_call(through_binding(theirs, inputs))
-    figures = race(contestants)
-    mine = figures.pop("corten")
-    which = min(figures, key=lambda name: figures[name].median)
-    best = figures[which]
-    row(name, mine.show(1e6), best.show(1e6), which, *verdict(best.median / mine.median, target))
+    peers = peer_runs(model, inputs)
+    # A binding takes only arrays of numbers, and gives no maps.
+    plain = all(end.kind == "tensor" and end.dtype != object for end in ours.inputs + ours.outputs)
+    if plain and all(isinstance(value, np.ndarray) for value in inputs.values()):
+        peers["binding"] = per_call(through_binding(theirs, inputs))
+    versus(name, per_call(ours.run, inputs), peers, target)
 
 
 def against_bare_run() -> None:
@@ -64,19 +63,19 @@ def against_bare_run() -> None:
 
 
 def main() -> None:
-    heading("Small models, one row a call", "model", *COLUMNS)
+    heading("Small models, one row a call", "model", *SPEED_COLUMNS)
     for name, (model, inputs) in models.small_models().items():
         compare(name, model, inputs, 3 if name == "40 inputs" else 2)
     against_bare_run()
 
-    heading("Strings and ZipMap", "values", *COLUMNS)
+    heading("Strings and ZipMap", "values", *SPEED_COLUMNS)
     for count in (1, 10_000):
         words = np.array([f"naïve word {index}" for index in range(count)], object)
         compare(f"{count:,} strings", models.identity(object), {"x": words}, 1)
         scored = {"x": models.rows(count, 32)}
         compare(f"{count:,} ZipMap rows", models.classifier("logistic", True), scored, 1)
 
-    heading("Real models", "model", *COLUMNS)
+    heading("Real models", "model", *SPEED_COLUMNS)
     for name in real_models.NAMES:
         compare(name, real_models.path(name), real_models.inputs(name), 1)
 

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 ROUNDS = int(os.environ.get("ROUNDS", "9"))
 SECONDS = 0.15
-WARM_UP = 0.4
+WARM_UP = 0.25
 # Longer than the peer's threads spin after a run.
 SETTLE = 0.06
 
@@ -76,7 +76,33 @@ def verdict(ratio: float, target: float, at_most: bool = False) -> Iterator[str]
     """The cells for a ratio and its target."""
     met = ratio <= target if at_most else ratio >= target
     yield f"{ratio:.2f}"
-    yield f"{'≤' if at_most else '≥'} {target:g}{'' if met else ' MISSED'}"
+    yield f"{'≤' if at_most else '≥'} {target:g}{'' if met else ' MISSED'}" if target else "none"
+
+
+SPEED_COLUMNS = ("corten, µs", "best peer, µs", "which", "speed-up", "target")
+
+
+def versus(
+    name: str,
+    ours: Callable[[], float],
+    peers: Mapping[str, Callable[[], float]],
+    target: float,
+    scale: float = 1e6,
+    rounds: int = ROUNDS,
+) -> None:
+    """Race contestants that give seconds, and print corten's speed-up over the best of the rest."""
+    figures = race({"corten": ours, **peers}, rounds)
+    mine = figures.pop("corten")
+    which = min(figures, key=lambda name: figures[name].median)
+    best = figures[which]
+    row(
+        name, mine.show(scale), best.show(scale), which, *verdict(best.median / mine.median, target)
+    )
+
+
+def timed(function: Callable[..., Any], *arguments: Any) -> Callable[[], float]:
+    """A contestant that gives the seconds of one long call."""
+    return lambda: timeit.timeit(lambda: function(*arguments), "import gc; gc.enable()", number=1)
 
 
 def heading(title: str, *columns: str) -> None:

@@ -8,7 +8,18 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
-SUITES = ["calls", "startup", "serving", "threads"]
+SUITES = [
+    "calls",
+    "interfaces",
+    "sweep",
+    "startup",
+    "serving",
+    "threads",
+    "batching",
+    "loading",
+    "tools",
+    "cluster",
+]
 
 
 def main() -> None:

@@ -117,7 +117,9 @@ def check_agreement(ours: Server, theirs: Mapping[str, Server], inputs: Inputs) 
     async def check() -> None:
         expected = list((await ours(inputs)).values())
         for server in theirs.values():
-            for got, wanted in zip(await server(inputs), expected, strict=True):
+            answer = await server(inputs)
+            answer = answer.values() if isinstance(answer, dict) else answer
+            for got, wanted in zip(answer, expected, strict=True):
                 if isinstance(wanted, np.ndarray):
                     np.testing.assert_allclose(got, wanted, atol=1e-3)
                 else:

@@ -167,9 +167,9 @@ def classifier(kind, zipmap, classes=2):
     return model.SerializeToString()
 
 
-def save_with_external_weights(model, path, location="weights.bin"):
+def save_with_external_weights(model, path, location="weights.bin", smallest=0):
     loaded = onnx.load_from_string(model)
-    onnx.save(loaded, path, save_as_external_data=True, location=location, size_threshold=0)
+    onnx.save(loaded, path, save_as_external_data=True, location=location, size_threshold=smallest)
     return path
 
 

@@ -12,6 +12,9 @@ from ._corten import engine_info, register_provider_library
 from ._errors import ProviderError
 from ._imports import load
 
+FOUND_BY_NAME: set[str] = set()
+"""The providers that corten registered by itself."""
+
 _PREFIX = "onnxruntime_ep_"
 _CUDA = "CUDAExecutionProvider"
 # In the order that they need each other.
@@ -62,6 +65,7 @@ def _register(plugin: ModuleType) -> None:
     name = plugin.get_ep_names()[0]
     if name not in engine_info().providers:
         register_provider_library(name, plugin.get_library_path())
+        FOUND_BY_NAME.update(plugin.get_ep_names())
 
 
 def _register_cuda(engine_path: str) -> None:

@@ -160,7 +160,7 @@ impl Layout {
         {
             let alike = feeds.iter().enumerate().flat_map(|(input, port)| {
                 let dims = dims(port).unwrap_or_default().iter().enumerate();
-                dims.filter(|(_, theirs)| *theirs == dim && *dim != Dim::Unknown).map(move |(axis, _)| (input, axis))
+                dims.filter(|(_, theirs)| *theirs == dim && dim.name().is_some()).map(move |(axis, _)| (input, axis))
             });
             let (padded, unpadded): (Vec<_>, Vec<_>) =
                 alike.partition(|(input, axis)| self.inputs[*input].padded.contains(axis));

@@ -107,7 +107,7 @@ impl Batcher {
         }
         let (model, layout) = (session.model()?, layout::Layout::new(session.signature(), &options)?);
         let screened = options.verify.then(|| model.may_mix_rows()).flatten();
-        let obstacle = layout.obstacle.clone().or(screened);
+        let obstacle = screened.or_else(|| layout.obstacle.clone());
         if let Some(why) = &obstacle {
             log::record(LogLevel::Warning, format!("the Batcher will not merge requests: {why}"));
         }

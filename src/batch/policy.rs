@@ -14,6 +14,8 @@ const LATER_GAIN: f64 = 0.97;
 const SAMPLES: u32 = 3;
 /// Requests wait behind a run, so none grows beyond this unless it has one row.
 const LONGEST_RUN: f64 = 0.1;
+/// The search ends two steps past the best, but shorter runs than this are too noisy for that and cost little to try.
+const FREE_TO_TRY: f64 = 0.001;
 /// One run in this many tries a neighbouring choice, in case it has become the better.
 const PROBE_EVERY: u32 = 64;
 /// A shorter piece of a large request would not repay its copying.
@@ -43,7 +45,8 @@ impl Curve {
         let mut best = 0;
         for step in 0..STEPS {
             let is_better = self.costs[step] < self.costs[best] * if best == 0 { FIRST_GAIN } else { LATER_GAIN };
-            if step > best + 2 || step > 0 && self.costs[best] * (length << step) as f64 > LONGEST_RUN {
+            let seconds = self.costs[best] * (length << step) as f64;
+            if step > best + 2 && seconds > FREE_TO_TRY || step > 0 && seconds > LONGEST_RUN {
                 break;
             } else if self.samples[step] > 0 && is_better {
                 best = step;

@@ -27,7 +27,7 @@ impl Layout {
             |word: u128| words.extend_from_slice(&word.to_le_bytes()[..if word > u64::MAX.into() { 16 } else { 8 }]);
         let (mut first, mut elements) = (None, 0);
         let mut can_merge = call.is_ordinary() && self.obstacle.is_none();
-        let mut named = SmallVec::<[(&Dim, usize); 4]>::new();
+        let mut named = SmallVec::<[(&str, usize); 4]>::new();
 
         for (index, input) in self.inputs.iter().enumerate() {
             let Some((value, shape)) = call.input(index) else { continue };
@@ -44,10 +44,9 @@ impl Layout {
             let (Some(&rows), declared) = (shape.get(axis), dims(&feeds[index]).unwrap_or_default()) else {
                 return Ok(alone(1));
             };
-            match *first.get_or_insert((index, rows, declared.get(axis))) {
-                (other, theirs, Some(name @ Dim::Named(_)))
-                    if theirs != rows && can_merge && declared.get(axis) == Some(name) =>
-                {
+            let name_of = |axis: usize| declared.get(axis).and_then(Dim::name);
+            match *first.get_or_insert((index, rows, name_of(axis))) {
+                (other, theirs, Some(name)) if theirs != rows && can_merge && name_of(axis) == Some(name) => {
                     fail!(
                         Input,
                         "input {:?} has {rows} rows, but {:?} has {theirs}",
@@ -65,7 +64,7 @@ impl Layout {
                     note(size as u128);
                 }
                 // Padding could make axes agree that should and do not, and so hide the caller's mistake.
-                if let Some(name @ Dim::Named(_)) = declared.get(place) {
+                if let Some(name) = name_of(place) {
                     can_merge &= named.iter().all(|&(other, theirs)| other != name || theirs == size);
                     named.extend((named.len() < 16).then_some((name, size)));
                 }

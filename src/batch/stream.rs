@@ -123,6 +123,7 @@ impl Stream {
         control: Control,
         deliver: impl FnOnce(Result<Call>) + Send + 'static,
     ) -> Result<Step> {
+        control.check()?;
         let (job, mut state) = (Job::new(call, control, deliver), lock(&self.0.state));
         state.check_open()?;
         if state.generation != process::generation() {

@@ -40,9 +40,7 @@ impl Model {
                 fail!(Input, "input {name:?} must be {declared}, got the shape {}", bracketed(shape));
             }
             for (dim, &size) in declared.leaf().and_then(|(_, dims)| dims).unwrap_or_default().iter().zip(shape) {
-                if let Dim::Named(axis) = dim {
-                    sizes.insert(axis.clone(), size);
-                }
+                sizes.extend(dim.name().map(|axis| (axis.into(), size)));
             }
         }
         Ok(sizes)

@@ -12,7 +12,7 @@ mod listed;
 pub(crate) mod memory;
 mod mixing;
 pub(crate) mod patch;
-mod placed;
+pub(crate) mod placed;
 pub(crate) mod proto;
 pub(crate) mod reader;
 mod sniff;

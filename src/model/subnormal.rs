@@ -71,7 +71,7 @@ fn eligible(structure: &proto::Model) -> Vec<(&Name, &Placed<Tensor>)> {
 
 impl Model {
     /// Where a tensor's data is: a place among [`Self::contents`], and a range there of the right size.
-    pub(super) fn locate(&self, tensor: &Placed<Tensor>) -> Option<(usize, Range<usize>)> {
+    pub(crate) fn locate(&self, tensor: &Placed<Tensor>) -> Option<(usize, Range<usize>)> {
         let element = Element::from_onnx_code(tensor.element)?;
         let size = element.byte_len(tensor.count()?);
         let Some(location) = tensor.external_location().map(external::tidy) else {

@@ -98,7 +98,8 @@ impl Call {
                 let mut value = unsafe { Value::from_raw(made) }?;
                 let wanted = self.frame.outputs[position].device;
                 if let Some(device) = wanted.or(self.device) {
-                    value = value.perhaps_on(device);
+                    // A provider frees the memory of its outputs through their session.
+                    value = value.perhaps_on(device).keeping(self.loaded.clone());
                 }
                 self.frame.outputs[position].value = Some(value);
                 self.frame.outputs[position].reusable = wanted.is_none() && self.may_reuse(position);

@@ -1,6 +1,6 @@
 //! The copy of a model that the engine is given, where the user's own would not do. The user's files never change.
 
-use std::{io, os::unix::fs::FileExt};
+use std::{io, ops::Range, os::unix::fs::FileExt};
 
 use bytes::Bytes;
 
@@ -28,16 +28,36 @@ pub(super) struct PrivateCopy<'a> {
     pub weights: Option<Scratch>,
 }
 
+/// One tensor's data, by its place among the model's contents, to overwrite with `given` or to rid of subnormals.
+struct Change<'a> {
+    file: usize,
+    range: Range<usize>,
+    given: Option<&'a Bytes>,
+}
+
+impl Change<'_> {
+    fn apply(&self, data: &mut [u8]) {
+        match self.given {
+            Some(given) => data.copy_from_slice(given),
+            None => subnormal::zero(data),
+        }
+    }
+}
+
+/// Where an initializer's data is, if it is kept as plain bytes.
+fn place_of(model: &Model, name: &str) -> Option<(usize, Range<usize>)> {
+    model.locate(model.graph("load").ok()?.initializers.iter().find(|tensor| tensor.name == name.as_bytes())?)
+}
+
 /// The changes to a model's structure, and what is needed to hide them from the user.
 pub(super) fn rewrite<'a>(model: &'a Model, options: &Options) -> Result<(Option<Patch<'a>>, Option<Unzipped>)> {
     let Some(structure) = model.structure() else { return Ok((None, None)) };
     let mut patch = model.patch("load")?;
-    // The engine would fold and fuse with the model's own values, and only then put the given ones in place.
-    let names = patch.graph.initializers.iter().map(|tensor| &tensor.name);
-    patch.retire_named(Graph::INITIALIZERS, names, |name| {
-        options.initializers.iter().any(|(given, _)| given.as_bytes() == name)
-    });
-    patch.added.initializers.extend(options.initializers.iter().map(|(name, value)| fresh::Tensor::new(name, value)));
+    for (name, value) in options.initializers.iter().filter(|(name, _)| place_of(model, name).is_none()) {
+        let names = patch.graph.initializers.iter().map(|tensor| &tensor.name);
+        patch.retire_named(Graph::INITIALIZERS, names, |own| own == name.as_bytes());
+        patch.added.initializers.push(fresh::Tensor::new(name, value));
+    }
     // A saved model must have the user's own outputs.
     let unzipped = if options.optimized_model_path.is_some() { None } else { zipmap::unzip(structure, &mut patch)? };
     Ok(((!patch.is_empty()).then_some(patch), unzipped))
@@ -53,17 +73,27 @@ impl<'a> PrivateCopy<'a> {
             }
             _ => Vec::new(),
         };
-        let inside: Vec<_> = finds.iter().filter(|find| find.file == 0).collect();
+        let mut changes: Vec<_> =
+            finds.into_iter().map(|Find { file, range, .. }| Change { file, range, given: None }).collect();
+        // The engine would fold and fuse with the model's own values, and only then put the given ones in place.
+        for (name, value) in &options.initializers {
+            changes.extend(place_of(model, name).map(|(file, range)| Change {
+                file,
+                range,
+                given: Some(value.data()),
+            }));
+        }
+        let inside: Vec<_> = changes.iter().filter(|change| change.file == 0).collect();
         let bytes = if patch.is_some() || !inside.is_empty() {
             let mut bytes = patch.map_or_else(|| model.content.read(0..model.content.len()), Patch::apply)?;
-            inside.iter().for_each(|find| subnormal::zero(&mut bytes[find.range.clone()]));
+            inside.iter().for_each(|change| change.apply(&mut bytes[change.range.clone()]));
             Some(bytes.into())
         } else if model.content.stamp().is_none() || !model.weight_files.is_empty() {
             Some(model.content.bytes()?)
         } else {
             None
         };
-        let weights = (!model.weight_files.is_empty()).then(|| copy_weights(model, &finds)).transpose()?;
+        let weights = (!model.weight_files.is_empty()).then(|| copy_weights(model, &changes)).transpose()?;
         Ok(Self { model, bytes, weights })
     }
 
@@ -75,13 +105,13 @@ impl<'a> PrivateCopy<'a> {
     }
 }
 
-fn copy_weights(model: &Model, finds: &[Find]) -> Result<Scratch> {
+fn copy_weights(model: &Model, changes: &[Change]) -> Result<Scratch> {
     let copied = Scratch::fill(|folder| {
         for (file, place) in model.weight_files.iter().zip(1..) {
             let copy = file.content.copy_to(&folder.join(&file.location))?;
-            for Find { range, .. } in finds.iter().filter(|find| find.file == place) {
+            for change @ Change { range, .. } in changes.iter().filter(|change| change.file == place) {
                 let mut weights = file.content.read(range.clone()).map_err(io::Error::other)?;
-                subnormal::zero(&mut weights);
+                change.apply(&mut weights);
                 copy.write_all_at(&weights, range.start as u64)?;
             }
         }

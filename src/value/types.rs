@@ -15,10 +15,14 @@ impl Dim {
     pub(crate) fn new(size: i64, name: &str) -> Self {
         match (usize::try_from(size), name) {
             (Ok(size), _) => Self::Fixed(size),
-            // Paddle's exporter calls every free axis "?", which does not say that they are equal.
-            (_, "" | "?") => Self::Unknown,
+            (_, "") => Self::Unknown,
             _ => Self::Named(name.into()),
         }
+    }
+
+    /// A name that says which axes are equal. Paddle's exporter calls every free axis "?", which does not.
+    pub fn name(&self) -> Option<&str> {
+        if let Self::Named(name) = self { Some(name.as_str()).filter(|name| *name != "?") } else { None }
     }
 }
 

@@ -228,6 +228,7 @@ def test_names_stay_text_in_the_drawing(name):
         shown,
         f"node {shown}",
         "Relu",
+        "float32",
         "y",
         f"float32 [{shown}, 2]",
     }

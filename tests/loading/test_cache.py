@@ -81,7 +81,7 @@ def test_the_key_covers_the_options_that_change_the_model(path, cache):
         {},
         {"optimization_level": "basic"},
         {"dimension_overrides": {"batch": 1}},
-        {"config_entries": {"session.disable_prepacking": True}},
+        {"config_entries": {"session.disable_quant_qdq": True}},
     ]
     for count, options in enumerate(changes, 1):
         assert_right(corten.Session(path, cache=True, **options), path)

@@ -56,7 +56,8 @@ def test_subnormals_that_may_matter_stay(model):
 
 
 def test_the_detector_has_its_known_subnormals():
-    assert corten.inspect(real_models.path("PP-OCR detection")).subnormal_count() == 255_958
+    # It has 695 more in biases, which are added and not multiplied.
+    assert corten.inspect(real_models.path("PP-OCR detection")).subnormal_count() == 255_263
 
 
 def test_initializers_replace_weights_even_where_the_engine_folds_them():

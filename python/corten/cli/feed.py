@@ -75,7 +75,7 @@ def _read(session: Session, files: Sequence[str]) -> dict[str, Any]:
 
 def _axes(end: ValueInfo) -> list[Any]:
     """The input's axes, with "batch" for the first free one if that has no name."""
-    axes = list(end.shape if end.shape is not None else [None])
+    axes = [None if it == "?" else it for it in (end.shape if end.shape is not None else [None])]
     first = next((place for place, axis in enumerate(axes) if not isinstance(axis, int)), None)
     return ["batch" if place == first and axis is None else axis for place, axis in enumerate(axes)]
 

@@ -1,3 +1,4 @@
+import math
 from typing import Any
 
 import click
@@ -30,8 +31,6 @@ def run(
     **sources: Any,
 ) -> None:
     """Run a model once, and show or save its outputs."""
-    import numpy as np
-
     from . import feed
 
     session = Session(model, providers=providers, intra_threads=threads)
@@ -53,9 +52,7 @@ def run(
             name: {
                 "dtype": str(array.dtype),
                 "shape": array.shape,
-                "values": np.vectorize(_for_json, "O")(array).tolist()
-                if array.size <= _MOST_IN_JSON
-                else None,
+                "values": _for_json(array.tolist()) if array.size <= _MOST_IN_JSON else None,
             }
             for name, array in arrays.items()
         },
@@ -92,7 +89,9 @@ def _describe(array: Any) -> tuple[str, str]:
 
 def _for_json(value: Any) -> Any:
     """JSON has no NaN or infinity."""
-    return str(value) if isinstance(value, float) and value - value != 0 else value
+    if isinstance(value, list | tuple):
+        return [*map(_for_json, value)]
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def _save(path: str, arrays: dict[str, Any]) -> None:

@@ -13,7 +13,8 @@ _ALL += " WebGpu Xnnpack CANN Azure CPU"
 
 def get_available_providers() -> list[str]:
     """The built-in and registered ones. Programs pass them all, so no plugin joins unasked."""
-    return engine_info().providers
+    unasked = load("corten._plugins").FOUND_BY_NAME
+    return [name for name in engine_info().providers if name not in unasked]
 
 
 def get_all_providers() -> list[str]:
