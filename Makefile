@@ -24,9 +24,20 @@ test: lint
 	cargo test --locked
 	$(BIN)/pytest -q
 
+# On a machine with an NVIDIA card. The GPU build of the peer, which is then the engine too, goes in a folder of its own.
+test-gpu: export PYTHONPATH := $(abspath $(VENV))/gpu:tests
+test-gpu: $(VENV)/group-bench $(VENV)/installed
+	$(BIN)/pip install -q --upgrade --target $(VENV)/gpu 'onnxruntime-gpu[cuda,cudnn]==1.32.0'
+	CORTEN_TEST_DEVICES=cuda $(BIN)/pytest -q tests/devices/test_device_memory.py
+	$(BIN)/python benches/devices.py
+
+soak: $(VENV)/group-test $(VENV)/installed
+	PYTHONPATH=tests $(BIN)/python tests/soak.py $(RUNS)
+
 lint: $(VENV)/group-test $(VENV)/installed
 	cargo fmt --check
 	cargo clippy --locked --all-targets --features python -- -D warnings
+	RUSTDOCFLAGS="-D warnings" cargo doc --locked --no-deps
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy

@@ -19,6 +19,7 @@ SUITES = [
     "loading",
     "tools",
     "cluster",
+    "latency",
 ]
 
 

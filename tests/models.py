@@ -213,3 +213,63 @@ def accumulator():
     inputs = [tensor("x", np.int64, ["batch", 1]), tensor("state", shape=["batch", 1])]
     outputs = [tensor(name, shape=["batch", 1]) for name in ("negated", "total")]
     return build(nodes, inputs, outputs, [weight("table", [1, 10, 100], np.float32)])
+
+
+@functools.cache
+def boosted_trees():
+    """Gradient-boosted regression trees on 32 features "x"."""
+    from skl2onnx import to_onnx
+    from sklearn.ensemble import GradientBoostingRegressor
+
+    x = rows(500, 32)
+    estimator = GradientBoostingRegressor(n_estimators=100, random_state=0).fit(x, x[:, :8].prod(1))
+    return to_onnx(estimator, x[:1], target_opset=21).SerializeToString()
+
+
+@functools.cache
+def text_pipeline():
+    """TF-IDF and a logistic regression, on strings "X"."""
+    from skl2onnx import to_onnx
+    from sklearn.feature_extraction.text import TfidfVectorizer
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.pipeline import make_pipeline
+
+    texts = sentences(200)
+    pipeline = make_pipeline(TfidfVectorizer(), LogisticRegression()).fit(texts, np.arange(200) % 2)
+    options = {TfidfVectorizer: {"locale": "C"}}
+    return to_onnx(pipeline, texts[:1], target_opset=21, options=options).SerializeToString()
+
+
+def sentences(count):
+    words = np.random.default_rng(0).integers(0, 500, (count, 6))
+    return np.array([" ".join(f"word{number}" for number in row) for row in words], object)
+
+
+def residual_network():
+    """The layers of ResNet-18, with random weights."""
+    rng, nodes, weights = np.random.default_rng(0), [], []
+
+    def add(op, *inputs, **attributes):
+        nodes.append(node(op, inputs, [f"value{len(nodes)}"], **attributes))
+        return nodes[-1].output[0]
+
+    def conv(source, fan_in, fan_out, size, stride):
+        kernel = rng.normal(size=(fan_out, fan_in, size, size)) / (fan_in * size * size) ** 0.5
+        weights.append(weight(f"w{len(weights)}", kernel, np.float32))
+        return add("Conv", source, weights[-1].name, strides=[stride] * 2, pads=[size // 2] * 4)
+
+    last = add(
+        "MaxPool",
+        add("Relu", conv("x", 3, 64, 7, 2)),
+        kernel_shape=[3, 3],
+        strides=[2, 2],
+        pads=[1] * 4,
+    )
+    for before, after in itertools.pairwise([64, 64, 64, 128, 128, 256, 256, 512, 512]):
+        stride = after // before
+        block = conv(add("Relu", conv(last, before, after, 3, stride)), after, after, 3, 1)
+        last = add(
+            "Relu", add("Add", block, last if stride == 1 else conv(last, before, after, 1, 2))
+        )
+    ends = [tensor("x", shape=["batch", 3, 224, 224])], [tensor(add("GlobalAveragePool", last))]
+    return build(nodes, *ends, weights)

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,13 +13,20 @@ import peer
 import real_models
 
 
+on_intel = pytest.mark.skipif(
+    "GenuineIntel" not in Path("/proc/cpuinfo").read_text(),
+    reason="OpenVINO's plugin takes only Intel's CPUs",
+)
+
+
 def test_installed_plugins_are_found_by_name():
-    assert "OpenVINOExecutionProvider" in corten.available_providers()
+    assert "WebGpuExecutionProvider" in corten.available_providers()
     assert ("cpu", "CPUExecutionProvider", "cpu") in [it[:3] for it in corten.devices()]
 
 
+@on_intel
 def test_openvino_gives_the_cpus_answers():
-    path, inputs = real_models.path("PP-OCR direction"), real_models.inputs("PP-OCR direction")
+    path, inputs = models.large_mlp(), {"x": models.rows(4, 512)}
     options = {"device_type": "CPU", "load_config": '{"CPU": {"INFERENCE_PRECISION_HINT": "f32"}}'}
     session = corten.Session(path, providers=[("openvino", options)])
     assert session.providers == ["OpenVINOExecutionProvider", "CPUExecutionProvider"]
@@ -31,7 +39,7 @@ def test_openvino_gives_the_cpus_answers():
 
 def test_a_library_is_registered_by_hand_or_refused(tmp_path):
     child.run("""
-        import onnxruntime_ep_openvino as plugin
+        import onnxruntime_ep_webgpu as plugin
         for _ in range(2):
             corten.register_provider_library(plugin.get_ep_name(), plugin.get_library_path())
         assert plugin.get_ep_name() in corten.engine_info().providers

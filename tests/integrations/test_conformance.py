@@ -42,7 +42,8 @@ def test_dtypes_that_the_peer_refuses_pass_wherever_the_engine_computes_them(ver
     assert (len(failed), all(re.fullmatch(CAST_TO_SUB_BYTE, name) for name in failed)) == (24, True)
 
 
-def test_those_that_fail_expect_wrapping_where_the_engine_saturates():
+def test_those_casts_differ_only_out_of_range():
+    """ONNX leaves that undefined. The cases expect 0 there, and the engine wraps around."""
     int4 = models.helper.tensor_dtype_to_np_dtype(models.T.INT4)
-    cast = corten.Session(models.cast(np.float32, int4)).run({"x": [-9, -8, 7, 15]})["y"]
-    assert cast.tolist() == [-8, -8, 7, 7]
+    cast = corten.Session(models.cast(np.float32, int4)).run({"x": [*range(-9, 9)]})["y"]
+    assert cast.tolist() == [7, *range(-8, 8), -8]

@@ -94,3 +94,18 @@ def test_memory_that_an_output_held_is_given_back_later():
             session.run(small)
         assert megabytes() < usual + 40
     """)
+
+
+def test_asking_for_more_memory_than_there_is_gives_an_error():
+    child.run("""
+        import resource
+        session, identity = corten.Session(models.sum_of_ones()), corten.Session(models.identity())
+        huge = np.broadcast_to(np.float32(1), [2**33])
+        resource.setrlimit(resource.RLIMIT_AS, (int(megabytes("VmSize") + 1000) << 20,) * 2)
+        for size in (2**30, 2**45, 2**62):
+            raises(corten.RunError, session.run, {"n": [size]})
+            raises(corten.RunError, asyncio.run, session.run_async({"n": [size]}))
+        raises((corten.InputError, MemoryError), identity.run, huge)
+        raises((corten.InputError, MemoryError), identity.run, {"x": [[[0.0] * 4096] * 4096] * 4096})
+        assert session.run({"n": [5]})["y"] == 1
+    """)

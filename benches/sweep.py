@@ -1,0 +1,111 @@
+"""Inputs and models that no target names, to find what is slow where nobody looks."""
+
+from typing import Any
+
+import numpy as np
+import serving
+from calls import compare, peer_runs
+from harness import SPEED_COLUMNS, heading, per_call, timed, versus
+from onnx import helper
+
+import corten
+import models
+import peer
+
+FLOATS = helper.make_tensor_type_proto(models.T.FLOAT, None)
+
+
+def many_outputs(count: int) -> bytes:
+    names = [f"y{index}" for index in range(count)]
+    nodes = [models.node("Split", ["x"], names, axis=1, num_outputs=count)]
+    return models.build(nodes, [models.tensor("x", shape=[1, count])], [*map(models.tensor, names)])
+
+
+def from_a_map() -> bytes:
+    words = [f"key{index}" for index in range(100)]
+    nodes = [
+        models.node("DictVectorizer", ["x"], ["y"], domain="ai.onnx.ml", string_vocabulary=words)
+    ]
+    given = helper.make_value_info("x", helper.make_map_type_proto(models.T.STRING, FLOATS))
+    return models.build(nodes, [given], [models.tensor("y")])
+
+
+def cases() -> dict[str, tuple[bytes, dict[str, Any]]]:
+    mlp, identity = models.small_mlp(), models.identity()
+    sequence = models.of_type(helper.make_sequence_type_proto(FLOATS))
+    return {
+        **{f"small MLP, {n:,} rows": (mlp, {"x": models.rows(n, 32)}) for n in (10, 1000, 100_000)},
+        "500 inputs": (models.concat(500), {f"feature_{n}": models.rows(1, 1) for n in range(500)}),
+        "500 outputs": (many_outputs(500), {"x": models.rows(1, 500)}),
+        "a 100 MB tensor": (identity, {"x": np.ones(25_000_000, np.float32)}),
+        "a strided row": (mlp, {"x": models.rows(1, 64)[:, ::2]}),
+        "a transposed 4 MB tensor": (identity, {"x": models.rows(1000, 1000).T}),
+        "a list of 32": (mlp, {"x": models.rows(1, 32).tolist()}),
+        "lists of 320,000": (mlp, {"x": models.rows(10_000, 32).tolist()}),
+        "1,000 fixed-width strings": (
+            models.identity(object),
+            {"x": models.sentences(1000).astype(str)},
+        ),
+        "a sequence of 3": (sequence, {"x": list(models.rows(3, 8))}),
+        "a sequence of 1,000": (sequence, {"x": list(models.rows(1000, 8))}),
+        "a map of 100": (from_a_map(), {"x": {f"key{index}": index / 2 for index in range(100)}}),
+        **{
+            f"boosted trees, {n:,} rows": (models.boosted_trees(), {"X": models.rows(n, 32)})
+            for n in (1, 1000)
+        },
+        **{
+            f"a text pipeline, {n:,} rows": (models.text_pipeline(), {"X": models.sentences(n)})
+            for n in (1, 1000)
+        },
+        "ResNet-18": (
+            models.residual_network(),
+            {"x": models.rows(3 * 224, 224).reshape(1, 3, 224, 224)},
+        ),
+    }
+
+
+def main() -> None:
+    heading("`run` on other inputs", "input", *SPEED_COLUMNS)
+    for name, (model, inputs) in cases().items():
+        compare(name, model, inputs, 1)
+
+    mlp = models.small_mlp()
+    ours, theirs = corten.Session(mlp), peer.session(mlp)
+    for count in (1, 10_000):
+        x = models.rows(count, 32).astype(np.float64)
+        by_hand = per_call(lambda x=x: theirs.run(None, {"x": x.astype(np.float32)}))
+        versus(
+            f"float64, {count:,} rows",
+            per_call(lambda x=x: ours.run({"x": x})),
+            {"astype": by_hand},
+            1,
+        )
+
+    heading("The Batcher's other calls, small MLP", "call", *SPEED_COLUMNS)
+    batcher, rows = corten.Batcher(ours), [{"x": row} for row in models.rows(10_000, 32)[:, None]]
+    for name, inputs in [
+        ("run, 1 row", rows[0]),
+        ("run, 100,000 rows", {"x": models.rows(100_000, 32)}),
+    ]:
+        versus(name, per_call(batcher.run, inputs), peer_runs(mlp, inputs), 1)
+    one_by_one = timed(lambda: sum(1 for row in rows if theirs.run(None, row)))
+    versus(
+        "map, 10,000 rows",
+        timed(lambda: sum(1 for _ in batcher.map(rows))),
+        {"a loop": one_by_one},
+        1,
+    )
+
+    serving.table("Other loads under asyncio")
+    for name, model, inputs, loads in [
+        ("small MLP", mlp, rows[0], {8: 2, 1000: 2}),
+        ("small MLP, 1,000 rows", mlp, {"x": models.rows(1000, 32)}, {1: 1, 64: 1}),
+        ("a text pipeline", models.text_pipeline(), {"X": models.sentences(1)}, {1: 1, 1000: 1}),
+    ]:
+        serving.compare(
+            name, corten.Session(model).run_async, serving.peers(model), [inputs], loads
+        )
+
+
+if __name__ == "__main__":
+    main()
