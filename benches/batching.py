@@ -91,6 +91,7 @@ def first_thousand(make: Callable[[], corten.Batcher], requests: list[Inputs], c
     return Figure.of([asyncio.run(crowd(make())) for _ in range(3)]).show()
 
 
+@functools.cache
 def workloads() -> dict[str, tuple[bytes | Path, list[Inputs], dict[str, Any]]]:
     def rows(width: int) -> list[Inputs]:
         return [{"x": models.rows(1, width, seed)} for seed in range(997)]
@@ -213,8 +214,31 @@ def streams(count: int = 200, steps: int = 25) -> None:
         row("silero", rates[""].show(), f"{first:,.0f}", rates[which].show(), which, *speed)
 
 
+def limits() -> None:
+    """What the engine alone can do: on each core, one thread runs ready-made batches with no padding."""
+    heading("The engine's limit, with a core for each run", "model", "rows a batch", "rows per s")
+    cores, mean = (
+        len(os.sched_getaffinity(0)),
+        np.mean([it["input_ids"].size for it in texts(BULK)]),
+    )
+    for name, count, feed, repeats in [
+        ("forest", 64, {"x": models.rows(64, 32)}, 1000),
+        ("large MLP", 32, {"x": models.rows(32, 512)}, 300),
+        ("ragged MiniLM", 16, real_models.tokens(round(mean), 16), 10),
+    ]:
+        session = peer.session(workloads()[name][0], threads=1)
+
+        def work(session: Any, feeds: list[Inputs]) -> None:
+            with ThreadPoolExecutor(cores) as pool:
+                list(pool.map(lambda _: [session.run(None, it) for it in feeds], range(cores)))
+
+        [took] = race({"": timed(work, session, [feed] * repeats)}).values()
+        row(name, str(count), Figure(cores * count * repeats / took.median, took.spread).show())
+
+
 if __name__ == "__main__":
     logging.getLogger("corten").setLevel(logging.ERROR)
     clients()
     bulk()
     streams()
+    limits()

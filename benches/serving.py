@@ -86,7 +86,7 @@ def load(
 
     async def client(index: int, end: float) -> None:
         now = time.perf_counter()
-        while now < end:
+        while now < end or not latencies:
             index += clients
             await server(requests[index % len(requests)])
             latencies.append(-now + (now := time.perf_counter()))

@@ -1,4 +1,7 @@
-use std::{sync::Arc, time::Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use super::{Reason, RunOptions, RunSettings, Stop, deadline};
 use crate::{Result, error::fail, process::exit};
@@ -23,7 +26,7 @@ impl Control {
         let options = options.map(|options| (options.clone(), options.settings(), options.group().join(&stop)));
         let control = Self { options, stop, deadline };
         if let Some(deadline) = deadline {
-            deadline::arm(deadline, &control.stop)?;
+            deadline::arm(deadline, &control.stop, Reason::Timeout)?;
         }
         Ok(control)
     }
@@ -32,8 +35,16 @@ impl Control {
         &self.stop
     }
 
-    pub fn deadline(&self) -> Option<Instant> {
-        self.deadline
+    /// Calls `run`, and interrupts the run if it is still going after `patience`.
+    pub fn interrupting_after(&self, patience: Duration, run: impl FnOnce() -> Result<()>) -> Result<()> {
+        let moment = Instant::now() + patience;
+        if self.deadline.is_some_and(|deadline| deadline <= moment) {
+            return run();
+        }
+        deadline::arm(moment, &self.stop, Reason::Interrupted)?;
+        let outcome = run();
+        deadline::disarm(moment, &self.stop);
+        outcome
     }
 
     pub(super) fn settings(&self) -> Option<&RunSettings> {

@@ -14,6 +14,8 @@ pub enum Pace {
     Instant,
     /// Sure to be over before a person would notice.
     Brief,
+    /// Likely to be brief, though the data could make it long.
+    Quick,
     /// Likely to be long.
     Long,
 }
@@ -27,6 +29,8 @@ pub enum Width {
 }
 
 const INSTANT: Duration = Duration::from_micros(25);
+const QUICK: Duration = Duration::from_micros(500);
+const QUICK_STREAK: u32 = 64;
 const BRIEF: Duration = Duration::from_millis(20);
 const LONG: Duration = Duration::from_millis(250);
 /// Longer runs gain from threads, and a trial would be felt.
@@ -42,6 +46,7 @@ const UNTIMED_RUNS: u32 = 255;
 pub struct History {
     pub key: u64,
     pub pace: Pace,
+    quick_runs: u32,
     favoured: Width,
     /// The latest times of the favoured side, and of the trial in progress.
     recent: Vec<Duration>,
@@ -76,9 +81,11 @@ impl History {
 
     /// `sure` says that the same shapes will always cost the same.
     pub fn note_pace(&mut self, took: Duration, sure: bool) {
+        self.quick_runs = if took < BRIEF { self.quick_runs.saturating_add(u32::from(took < QUICK)) } else { 0 };
         self.pace = match took {
             _ if self.pace == Pace::Instant => Pace::Instant,
             _ if took >= LONG => Pace::Long,
+            _ if !sure && self.quick_runs >= QUICK_STREAK => Pace::Quick,
             _ if !sure || took >= BRIEF => Pace::Unknown,
             _ if took >= INSTANT => Pace::Brief,
             _ => Pace::Instant,

@@ -140,13 +140,11 @@ impl Router {
         state.running -= 1;
         let (has_twin, twin) = (state.narrow.is_some(), state.twin);
         let history = state.history(key);
-        let mut untimed_runs = 0;
-        if succeeded {
+        if succeeded || history.pace == Pace::Quick {
             history.note_pace(work.took, work.sure);
-            if route.alone && !route.shrinks {
-                untimed_runs = history.note_time(route.width, work.took, has_twin);
-            }
         }
+        let is_typical = succeeded && route.alone && !route.shrinks;
+        let untimed_runs = if is_typical { history.note_time(route.width, work.took, has_twin) } else { 0 };
         let wanted = route.crowded && twin > Twin::Never || twin == Twin::IfUseful && history.is_worth_a_trial();
         let pace = history.pace;
         if wanted {

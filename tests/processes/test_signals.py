@@ -80,3 +80,17 @@ def test_ctrl_c_ends_asyncio_run():
         raises(KeyboardInterrupt, asyncio.run, session.run_async(ENDLESS))
         assert asyncio.run(session.run_async({"n": 2}))["y"] == 2
     """)
+
+
+def test_a_model_that_has_always_been_quick_hears_ctrl_c_and_finishes_long_runs():
+    child.run("""
+        session = corten.Session(models.counter())
+        for _ in range(2):
+            for _ in range(200):
+                session.run({"n": 1})
+            assert session.run({"n": 300_000})["y"] == 300_000
+            for _ in range(200):
+                session.run({"n": 1})
+            threading.Timer(0.005, os.kill, (os.getpid(), signal.SIGINT)).start()
+            raises(KeyboardInterrupt, session.run, ENDLESS)
+    """)

@@ -78,7 +78,8 @@ impl PyBatcher {
     ) -> PyResult<Bound<'py, PyDict>> {
         let (py, session, limits) = (inputs.py(), self.session.get(), Limits::new(None, timeout)?);
         enter(py, || {
-            let (mut call, loans) = session.prepare(py, Arguments::new(inputs, outputs, Copying::Always), &limits)?;
+            let prepare = |copying| session.prepare(py, Arguments::new(inputs, outputs, copying), &limits);
+            let (mut call, mut loans) = prepare(Copying::IfNeeded)?;
             let request = self.core.describe(&call)?;
             let ran = if self.core.is_instant(&call, &request) {
                 self.core.count_direct(&request);
@@ -86,7 +87,11 @@ impl PyBatcher {
             } else if let Some(_direct) = self.core.claim_direct(&request) {
                 run_blocking(py, &mut call, &limits)?
             } else {
-                let control = limits.control(limits.deadline())?;
+                // A queued request may be left behind by its caller, so it must own its inputs.
+                if !loans.is_empty() {
+                    (call, loans) = prepare(Copying::Always)?;
+                }
+                let (request, control) = (self.core.describe(&call)?, limits.control(limits.deadline())?);
                 let (mut pending, deliver) = Pending::new(&control);
                 self.core.submit(call, request, control, deliver)?;
                 return session.finish_step(py, pending.wait(py)?, &loans, None);

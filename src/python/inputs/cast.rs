@@ -30,23 +30,35 @@ pub fn checked<'py>(array: &Array<'py>, element: Element) -> Fed<Array<'py>> {
             if given.itemsize() > size_of::<f64>() {
                 check_in_python(array, element)?;
             }
+            if let Some(narrow) = (element == Element::Float32).then(|| to_float32(array)).transpose()?.flatten() {
+                return Ok(narrow);
+            }
             let limits = FloatLimits::of(element);
             widened(array, |value: f64| limits.hold(value))?
         }
         (Some(Class::Complex), _, Class::Complex) => check_in_python(array, element).map(|()| array.clone())?,
         _ => return Err(Refusal::Got(arrays::describe(array))),
     };
-    if element == Element::Float32 {
-        // Done here, since numpy's own cast obeys `numpy.seterr` and could raise on mere underflow.
-        // SAFETY: `source` is packed float64, the new array is float32, and no Python code runs meanwhile.
-        return unsafe {
-            arrays::new_with(py, element, source.shape(), |narrow: &mut [f32]| {
-                narrow.iter_mut().zip(arrays::elements::<f64>(&source)).for_each(|(to, &from)| *to = from as f32);
-                Ok(())
-            })
-        };
-    }
     Ok(arrays::pack_as(&source, wanted)?)
+}
+
+/// Casts and checks in one pass, and gives `None` on overflow. numpy's cast could raise on mere underflow.
+fn to_float32<'py>(array: &Array<'py>) -> PyResult<Option<Array<'py>>> {
+    let (wide, mut any_infinite) = (arrays::pack_as(array, arrays::dtype(array.py(), Element::Float64)?)?, 0);
+    // SAFETY: `wide` is packed float64, the new array is float32, and no Python code runs meanwhile.
+    unsafe {
+        let values = arrays::elements::<f64>(&wide);
+        let narrow = arrays::new_with(array.py(), Element::Float32, wide.shape(), |narrow: &mut [f32]| {
+            any_infinite = narrow.iter_mut().zip(values).fold(0, |any, (to, &from)| {
+                *to = from as f32;
+                any | u32::from(to.is_infinite())
+            });
+            PyResult::Ok(())
+        })?;
+        let overflows =
+            any_infinite != 0 && values.iter().any(|&value| value.is_finite() && (value as f32).is_infinite());
+        Ok((!overflows).then_some(narrow))
+    }
 }
 
 /// `array` as packed `T`s, all of which `fits` accepts.

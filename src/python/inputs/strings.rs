@@ -38,6 +38,11 @@ pub fn tensor(object: &Bound<'_, PyAny>) -> Fed<Value> {
             str::from_utf8(bytes).map(|valid| text.push_str(valid)).map_err(|_| NOT_UTF8)
         }),
         b'U' => of_fixed_width::<u32>(&array, |points, text| {
+            if points.iter().fold(0, |all, point| all | point) < 0x80 {
+                // SAFETY: ASCII is UTF-8.
+                unsafe { text.as_mut_vec() }.extend(points.iter().map(|&point| point as u8));
+                return Ok(());
+            }
             points.iter().try_for_each(|&point| char::from_u32(point).map(|c| text.push(c)).ok_or(NOT_UNICODE))
         }),
         _ => Err(Refusal::Got(arrays::describe(&array))),

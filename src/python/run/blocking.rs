@@ -38,7 +38,11 @@ fn run_detached(py: Python<'_>, call: &mut Call, limits: &Limits, pace: Pace) ->
         return run_aside(py, call, &control);
     }
     py.check_signals()?;
-    let outcome = detach(py, || signals::interrupting(control.stop(), || call.run(Some(&control))));
+    let outcome = detach(py, || match pace {
+        // Standing in front of the signal handlers takes nine system calls, which such a run would feel.
+        Pace::Quick => control.interrupting_after(SIGNAL_POLL, || call.run(Some(&control))),
+        _ => signals::interrupting(control.stop(), || call.run(Some(&control))),
+    });
     if outcome.is_ok() || control.stop().reason() != Some(Reason::Interrupted) {
         return Ok(outcome);
     }
