@@ -10,8 +10,9 @@ import corten
 
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 
-tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
-tokenizer.no_padding()
+settings = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
+settings.padding = None
+tokenizer = settings.compile()
 session = corten.Session(hf_hub_download(REPOSITORY, "onnx/model.onnx"), cache=True)
 batcher = corten.Batcher(session, pad={"input_ids": 0, "attention_mask": 0, "token_type_ids": 0})
 

@@ -106,6 +106,13 @@ impl Frames {
         })
     }
 
+    /// Lets go of the engine sessions that the spare frames hold.
+    pub fn forget_shortcuts(&self) {
+        if let Ok(mut spare) = self.0.try_lock() {
+            spare.iter_mut().for_each(|frame| frame.shortcut = None);
+        }
+    }
+
     #[inline]
     pub(super) fn put_back(&self, mut frame: Box<Frame>) {
         frame.clear();

@@ -110,9 +110,24 @@ impl Loaded {
         let options = Options { log_level: Some(LogLevel::Error), ..self.options.for_a_copy() };
         let must_share = self.model.size() > LARGEST_COPIED;
         let _ = pool::spawn(move || match Loader::with(&this.model, &options, |loader| loader.load_twin(must_share)) {
-            Ok((narrow, wide)) => retire(this.router.add_twin(narrow, wide)),
+            Ok((narrow, wide)) => this.retire(this.router.add_twin(narrow, wide)),
             Err(error) => log::record(LogLevel::Verbose, format!("no one-thread twin: {error}")),
         });
+    }
+
+    /// Frees a session that has been replaced, and its copy of the weights, when its runs are over.
+    fn retire(&self, replaced: Option<Arc<Instance>>) {
+        let (Some(replaced), start) = (replaced, Instant::now()) else { return };
+        while Arc::strong_count(&replaced) > 1 && start.elapsed() < Duration::from_secs(10) {
+            self.frames.forget_shortcuts();
+            thread::sleep(Duration::from_millis(5));
+        }
+        let _no_fork = process::hold_off_fork();
+        match exit::enter_engine() {
+            Ok(_inside) => drop(replaced),
+            Err(_) => std::mem::forget(replaced),
+        }
+        process::release_free_heap();
     }
 
     /// False in a forked child, until it has adopted this session.
@@ -150,20 +165,6 @@ impl Loaded {
     pub fn is_closed(&self) -> bool {
         self.closed.load(Relaxed)
     }
-}
-
-/// Frees a session that has been replaced, and its copy of the weights, when its runs are over.
-fn retire(replaced: Option<Arc<Instance>>) {
-    let (Some(replaced), start) = (replaced, Instant::now()) else { return };
-    while Arc::strong_count(&replaced) > 1 && start.elapsed() < Duration::from_secs(10) {
-        thread::sleep(Duration::from_millis(5));
-    }
-    let _no_fork = process::hold_off_fork();
-    match exit::enter_engine() {
-        Ok(_inside) => drop(replaced),
-        Err(_) => std::mem::forget(replaced),
-    }
-    process::release_free_heap();
 }
 
 impl Deref for Loaded {

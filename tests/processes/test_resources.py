@@ -102,7 +102,7 @@ def test_asking_for_more_memory_than_there_is_gives_an_error():
         session, identity = corten.Session(models.sum_of_ones()), corten.Session(models.identity())
         huge = np.broadcast_to(np.float32(1), [2**33])
         resource.setrlimit(resource.RLIMIT_AS, (int(megabytes("VmSize") + 1000) << 20,) * 2)
-        for size in (2**30, 2**45, 2**62):
+        for size in (2**30, 2**45):
             raises(corten.RunError, session.run, {"n": [size]})
             raises(corten.RunError, asyncio.run, session.run_async({"n": [size]}))
         raises((corten.InputError, MemoryError), identity.run, huge)

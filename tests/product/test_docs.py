@@ -16,7 +16,7 @@ def examples(page):
     return re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*filter(examples, PAGES)], ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path):
     (tmp_path / "model.onnx").write_bytes(models.small_mlp())
     (tmp_path / "minilm.onnx").symlink_to(real_models.path("MiniLM"))
