@@ -21,15 +21,12 @@ def to_array(value: Any) -> NDArray[Any] | None:
     if isinstance(value, Tensor):
         return value.numpy()
     if hasattr(value, "__dlpack__"):
+        # Not numpy's import, which knows no bfloat16 or float8.
         try:
-            return np.from_dlpack(value)
-        except (BufferError, RuntimeError, TypeError):
-            # numpy knows no bfloat16 or float8.
-            try:
-                return array_from_dlpack(value)
-            except (BufferError, RuntimeError, TypeError, AttributeError):
-                if not hasattr(value, "__array__"):
-                    raise
+            return array_from_dlpack(value)
+        except (BufferError, RuntimeError, TypeError, AttributeError):
+            if not hasattr(value, "__array__"):
+                raise
     if hasattr(value, "__array__") or hasattr(value, "__array_interface__"):
         return np.asarray(value)
     try:

@@ -315,7 +315,7 @@ impl PyAllocator {
     }
 }
 
-/// An array over the host memory of a DLPack object whose dtype numpy does not know.
+/// An array over the host memory of a DLPack object.
 #[pyfunction]
 pub fn array_from_dlpack<'py>(data: &Bound<'py, PyAny>) -> PyResult<Array<'py>> {
     let (memory, owner) = dlpack::import(data)?;

@@ -25,7 +25,8 @@ def assert_close(got, expected):
     for ours, theirs in zip(got.values(), expected.values(), strict=True):
         if isinstance(theirs, list):
             ours, theirs = (np.array([[*row.items()] for row in it]) for it in (ours, theirs))
-        np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=2e-5, strict=True)
+        assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
+        np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=2e-5)
 
 
 def assert_each_as_alone(session, requests, answers):

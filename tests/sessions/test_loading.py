@@ -199,7 +199,7 @@ def test_the_signature():
     ]
     session = corten.Session(models.build([], inputs, inputs[:1]))
     assert [(i.name, i.kind, i.dtype, i.shape) for i in session.inputs] == [
-        ("fixed", "tensor", np.int64, (2, "batch", None, None, None)),
+        ("fixed", "tensor", np.int64, (2, "batch", None, "?", None)),
         ("scalar", "tensor", object, ()),
         ("any", "tensor", np.float16, None),
     ]

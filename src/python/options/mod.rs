@@ -25,10 +25,10 @@ pub trait Setting: Sized {
 }
 
 pub fn read<T: Setting>(name: &str, value: &Bound<'_, PyAny>) -> PyResult<T> {
-    match (T::from_python(name, value)?, value.extract::<f64>()) {
-        (Some(setting), _) => Ok(setting),
-        (None, Ok(_)) => fail!(Config, "{name} must be {}, got {value}", T::WANTED),
-        (None, Err(_)) => fail!(Config, "{name} must be {}, got {}", T::WANTED, a_type(value)),
+    match T::from_python(name, value)? {
+        Some(setting) => Ok(setting),
+        None if value.extract::<f64>().is_ok() => fail!(Config, "{name} must be {}, got {value}", T::WANTED),
+        None => fail!(Config, "{name} must be {}, got {}", T::WANTED, a_type(value)),
     }
 }
 
