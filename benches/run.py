@@ -36,8 +36,9 @@ def main() -> None:
         f"ONNX Runtime {version('onnxruntime')}",
         flush=True,
     )
-    for name in names:
-        subprocess.run([sys.executable, Path(__file__).with_name(f"{name}.py")], check=True)
+    scripts = [Path(__file__).with_name(f"{name}.py") for name in names]
+    if failed := [it.stem for it in scripts if subprocess.run([sys.executable, it]).returncode]:
+        sys.exit(f"these suites failed: {', '.join(failed)}")
 
 
 if __name__ == "__main__":
