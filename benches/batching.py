@@ -12,14 +12,14 @@ from typing import Any
 
 import batched
 import numpy as np
-import serving
-from harness import ROUNDS, SECONDS, Figure, heading, race, row, timed, verdict
-from serving import Inputs, Server
 
 import corten
 import models
 import peer
 import real_models
+import serving
+from harness import ROUNDS, SECONDS, Figure, heading, race, row, timed, verdict
+from serving import Inputs, Server
 
 BULK = 1000
 LONG_ROUNDS = max(3, ROUNDS // 3)

@@ -71,9 +71,9 @@ def main() -> None:
     heading("Strings and ZipMap", "values", *SPEED_COLUMNS)
     for count in (1, 10_000):
         words = np.array([f"naïve word {index}" for index in range(count)], object)
-        compare(f"{count:,} strings", models.identity(object), {"x": words}, 1)
+        compare(f"strings, {count:,}", models.identity(object), {"x": words}, 1)
         scored = {"x": models.rows(count, 32)}
-        compare(f"{count:,} ZipMap rows", models.classifier("logistic", True), scored, 1)
+        compare(f"ZipMap rows, {count:,}", models.classifier("logistic", True), scored, 1)
 
     heading("Real models", "model", *SPEED_COLUMNS)
     for name in real_models.NAMES:

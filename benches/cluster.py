@@ -6,12 +6,12 @@ import time
 from typing import Any
 
 import numpy as np
-from batching import run_padded, texts
-from harness import heading, row, verdict
 
 import isolated
 import peer
 import real_models
+from batching import run_padded, texts
+from harness import heading, row, verdict
 
 TEXTS = 4096
 OUTPUT = "last_hidden_state"

@@ -1,12 +1,12 @@
 """CUDA, against `onnxruntime-gpu`. `make test-gpu` runs this."""
 
 import numpy as np
-import serving
-from harness import SPEED_COLUMNS, heading, per_call, versus
 
 import corten
 import models
 import peer
+import serving
+from harness import SPEED_COLUMNS, heading, per_call, versus
 
 CUDA = "CUDAExecutionProvider"
 

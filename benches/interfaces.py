@@ -5,13 +5,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from calls import peer_runs, through_binding
-from harness import SPEED_COLUMNS, heading, per_call, versus
-
 import corten
 import models
 import peer
+from calls import peer_runs, through_binding
 from corten import compat
+from harness import SPEED_COLUMNS, heading, per_call, versus
 
 
 def rebound(session: corten.Session, inputs: dict[str, Any]) -> Callable[[], Any]:

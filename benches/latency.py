@@ -3,10 +3,10 @@
 from pathlib import Path
 
 import matplotlib.pyplot as plt
-import serving
-from batching import batching_peers, workloads
 
 import corten
+import serving
+from batching import batching_peers, workloads
 
 CLIENTS = (1, 4, 16, 64, 256)
 

@@ -7,12 +7,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-from harness import SPEED_COLUMNS, heading, per_call, row, verdict, versus
-
 import corten
 import models
 import peer
 import real_models
+from harness import SPEED_COLUMNS, heading, per_call, row, verdict, versus
 
 # The engine's start is the import's for the peer, so it is left out for both.
 LOAD = """

@@ -3,14 +3,14 @@
 from typing import Any
 
 import numpy as np
-import serving
-from calls import compare, peer_runs
-from harness import SPEED_COLUMNS, heading, per_call, timed, versus
 from onnx import helper
 
 import corten
 import models
 import peer
+import serving
+from calls import compare, peer_runs
+from harness import SPEED_COLUMNS, heading, per_call, timed, versus
 
 FLOATS = helper.make_tensor_type_proto(models.T.FLOAT, None)
 

@@ -10,13 +10,13 @@ import tempfile
 from pathlib import Path
 
 import onnx
-from harness import heading, race, row, timed, verdict, versus
-from loading import MILLISECONDS
 
 import corten
 import models
 import real_models
 import web
+from harness import heading, race, row, timed, verdict, versus
+from loading import MILLISECONDS
 
 
 def count_with_onnx(path: Path) -> tuple[int, int]:

@@ -266,15 +266,20 @@ impl Value {
 
     /// A sequence of one item or more. The engine makes no empty one: see `session::empty_sequence`.
     pub fn sequence(items: &[Value]) -> Result<Self> {
-        Self::compose(&items.iter().map(Self::as_ptr).collect::<Vec<_>>(), sys::ONNXType::ONNX_TYPE_SEQUENCE)
+        Self::compose(items.iter(), sys::ONNXType::ONNX_TYPE_SEQUENCE)
     }
 
     /// A map, from two tensors of one axis.
     pub fn map(keys: &Value, values: &Value) -> Result<Self> {
-        Self::compose(&[keys.as_ptr(), values.as_ptr()], sys::ONNXType::ONNX_TYPE_MAP)
+        Self::compose([keys, values].into_iter(), sys::ONNXType::ONNX_TYPE_MAP)
     }
 
-    fn compose(parts: &[*mut sys::OrtValue], kind: sys::ONNXType) -> Result<Self> {
+    fn compose<'a>(parts: impl Iterator<Item = &'a Value> + Clone, kind: sys::ONNXType) -> Result<Self> {
+        // The engine reads the parts back as host memory.
+        if let Some(device) = parts.clone().find_map(Self::device) {
+            fail!(Input, "a sequence or a map cannot hold a tensor on {device}");
+        }
+        let parts: Vec<_> = parts.map(Self::as_ptr).collect();
         engine::started()?;
         // SAFETY: the parts are live values, which the engine copies or shares by count.
         unsafe { fetch!(CreateValue(parts.as_ptr().cast(), parts.len(), kind)).and_then(|value| Self::from_raw(value)) }
@@ -315,7 +320,11 @@ impl Value {
             ))?;
             let element = Element::from_engine_code(code);
             let element = element.ok_or_else(|| Status::new(format!("element type {code} is newer than corten")))?;
-            let address = fetch!(GetTensorMutableData(self.as_ptr()))?.cast();
+            // The C API gives no address for strings.
+            let address = match element {
+                Element::String => ptr::null_mut(),
+                _ => fetch!(GetTensorMutableData(self.as_ptr()))?.cast(),
+            };
             Ok(Layout { element, shape: slice(dims.cast(), rank), address })
         }))
     }

@@ -1,4 +1,4 @@
-//! Living in a process: fork, exit, signals, and how many cores there are. All platform code is here.
+//! Living in a process: fork, exit, signals, and how many cores there are.
 
 mod cores;
 pub mod exit;

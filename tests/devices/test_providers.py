@@ -12,7 +12,6 @@ import models
 import peer
 import real_models
 
-
 on_intel = pytest.mark.skipif(
     "GenuineIntel" not in Path("/proc/cpuinfo").read_text(),
     reason="OpenVINO's plugin takes only Intel's CPUs",
