@@ -215,7 +215,7 @@ def streams(count: int = 200, steps: int = 25) -> None:
 
 
 def limits() -> None:
-    """What the engine alone can do: on each core, one thread runs ready-made batches with no padding."""
+    """What the engine alone can do: on each core, one thread runs ready, unpadded batches."""
     heading("The engine's limit, with a core for each run", "model", "rows a batch", "rows per s")
     cores, mean = (
         len(os.sched_getaffinity(0)),

@@ -32,7 +32,7 @@ def main() -> None:
             panel.plot(p99s, rates, "o-", label=label)
         panel.set(title=f"{name}, with 1, 4, 16, 64 and 256 clients", xscale="log", ylim=0)
         panel.set(xlabel="p99 latency, ms", ylabel="requests per second")
-    panels[0].legend()
+    panels[1].legend(loc="lower right")
     figure.savefig(
         Path(__file__).parents[1] / "docs/latency.svg", metadata={"Date": None, "Creator": None}
     )
