@@ -18,8 +18,12 @@ on_intel = pytest.mark.skipif(
 )
 
 
+# WebGPU's plugin then offers a device, with or without a driver, and says so in the log.
+ANY_ADAPTER = {"env": {"ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER": "1"}, "quiet": False}
+
+
 def test_installed_plugins_are_found_by_name():
-    assert "WebGpuExecutionProvider" in corten.available_providers()
+    child.run('assert "WebGpuExecutionProvider" in corten.available_providers()', **ANY_ADAPTER)
     assert ("cpu", "CPUExecutionProvider", "cpu") in [it[:3] for it in corten.devices()]
 
 
@@ -36,8 +40,9 @@ def test_openvino_gives_the_cpus_answers():
         corten.Session(path, providers=[("openvino", {"device_type": "FPGA"})])
 
 
-def test_a_library_is_registered_by_hand_or_refused(tmp_path):
-    child.run("""
+def test_a_library_is_registered_by_hand_or_refused():
+    child.run(
+        """
         import onnxruntime_ep_webgpu as plugin
         for _ in range(2):
             corten.register_provider_library(plugin.get_ep_name(), plugin.get_library_path())
@@ -45,7 +50,9 @@ def test_a_library_is_registered_by_hand_or_refused(tmp_path):
         assert corten.Session(models.relu()).providers == ["CPUExecutionProvider"]
         for path in ("nope.so", models.__file__):
             assert path in str(raises(corten.ProviderError, corten.register_provider_library, "x", path))
-    """)
+    """,
+        **ANY_ADAPTER,
+    )
 
 
 def test_webgpu_without_a_driver_is_an_error():

@@ -1,5 +1,6 @@
 """Each program runs on both packages, and must give the same result or the same error."""
 
+import ctypes.util
 import json
 import pickle
 import queue
@@ -332,6 +333,8 @@ print(result.txts, result.scores, result.boxes.tolist())
 
 @pytest.mark.parametrize("client", [MAGIKA, RAPIDOCR], ids=["magika", "rapidocr"])
 def test_real_clients_run_unchanged(client, tmp_path):
+    if client is RAPIDOCR and not ctypes.util.find_library("GL"):
+        pytest.skip("OpenCV needs libGL")
     (script := tmp_path / "client.py").write_text(
         f"{client}import sys; print('corten' in sys.modules['onnxruntime'].InferenceSession.__module__)"
     )
