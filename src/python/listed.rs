@@ -4,7 +4,6 @@
 use std::sync::Mutex;
 
 use pyo3::{
-    intern,
     prelude::*,
     types::{PyDict, PyList, PyTuple},
 };
@@ -71,7 +70,7 @@ impl CompatSession {
         let py = feed.py();
         let session = self.0.get(py)?;
         let (session, signature) = (session.get(), session.get().core.signature());
-        let options = options.map(|options| options.getattr(intern!(py, "_native"))).transpose()?;
+        let options = options.map(|options| options.getattr(crate::python::interned!(py, "_native"))).transpose()?;
         let limits = Limits::new(options.as_ref().map(|options| options.cast::<PyRunOptions>()).transpose()?, None)?;
         let (mut call, mut feeder) = (session.call(py)?, Feeder::new(Copying::IfNeeded));
         feeder.as_given = true;

@@ -36,6 +36,15 @@ macro_rules! imported {
 }
 pub(crate) use imported;
 
+/// PyO3's `intern!` gives up the GIL with its lock held, and a fork just then leaves the child waiting for ever.
+macro_rules! interned {
+    ($py:expr, $text:literal) => {{
+        static MADE: std::sync::OnceLock<Py<pyo3::types::PyString>> = std::sync::OnceLock::new();
+        MADE.get_or_init(|| pyo3::types::PyString::intern($py, $text).unbind()).bind($py)
+    }};
+}
+pub(crate) use interned;
+
 #[cold]
 fn import<'py>(py: Python<'py>, module: &str) -> PyResult<Bound<'py, PyAny>> {
     py.import("corten._imports")?.call_method1("load", (module,))
@@ -68,6 +77,8 @@ mod _corten {
     #[pymodule_init]
     fn set_up(module: &Bound<'_, PyModule>) -> PyResult<()> {
         module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+        // Made now, since PyO3 would do so at the first run, under a lock that a fork could leave held.
+        module.py().get_type::<super::run::Awaitable>();
         super::interpreter::watch_exit(module.py())
     }
 }

@@ -3,7 +3,6 @@ use std::sync::Arc;
 use numpy::{PyArrayDescr, PyUntypedArray, prelude::*};
 use pyo3::{
     exceptions::{PyBufferError, PyValueError},
-    intern,
     prelude::*,
     types::PyTuple,
 };
@@ -43,7 +42,9 @@ impl Storage {
             return Ok(if let Self::Device(value) = &tensor.get().0 { Some(value.clone()) } else { None });
         }
         let py = object.py();
-        let Some(place) = object.getattr_opt(intern!(py, "__dlpack_device__"))? else { return Ok(None) };
+        let Some(place) = object.getattr_opt(crate::python::interned!(py, "__dlpack_device__"))? else {
+            return Ok(None);
+        };
         // Some libraries have the method and raise from it. Their `__array__` may still work.
         if !place.call0().and_then(|place| place.get_item(0)?.eq(dlpack::CUDA)).unwrap_or(false) {
             return Ok(None);

@@ -7,7 +7,6 @@ use std::{
 
 use pyo3::{
     exceptions::{PyRuntimeError, PyStopIteration},
-    intern,
     prelude::*,
     types::{PyDict, PyType},
 };
@@ -142,7 +141,7 @@ impl Awaitable {
 /// Yields `future` to the task as `await future` would.
 fn block_on<'py>(mailbox: &Mailbox, ticket: &Arc<Ticket>, future: Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
     mailbox.wake_when_posted(ticket, &future);
-    future.setattr(intern!(future.py(), "_asyncio_future_blocking"), true)?;
+    future.setattr(crate::python::interned!(future.py(), "_asyncio_future_blocking"), true)?;
     Ok(future)
 }
 

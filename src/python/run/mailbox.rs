@@ -9,7 +9,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use pyo3::{PyTraverseError, PyVisit, intern, prelude::*};
+use pyo3::{PyTraverseError, PyVisit, prelude::*};
 
 use super::request::Loans;
 use crate::{
@@ -97,8 +97,8 @@ impl Mailbox {
             let wake = |ticket: Arc<Ticket>| -> PyResult<()> {
                 let waiter = lock(&self.waiting).remove(&Arc::as_ptr(&ticket).addr());
                 match waiter.map(|(future, _)| future.into_bound(py)) {
-                    Some(future) if !future.call_method0(intern!(py, "done"))?.is_truthy()? => {
-                        future.call_method1(intern!(py, "set_result"), (py.None(),)).map(drop)
+                    Some(future) if !future.call_method0(crate::python::interned!(py, "done"))?.is_truthy()? => {
+                        future.call_method1(crate::python::interned!(py, "set_result"), (py.None(),)).map(drop)
                     }
                     _ => Ok(()),
                 }
