@@ -17,11 +17,14 @@ fn main() -> Result<(), Box<dyn Error>> {
         return Err(format!("{} lacks `onnxruntime`, the build requirement in pyproject.toml", python.display()).into());
     }
     let package = PathBuf::from(String::from_utf8(found.stdout)?.trim_end());
-    let library = fs::read_dir(package.join("capi"))?
-        .flatten()
-        .find(|entry| entry.file_name().to_string_lossy().starts_with("libonnxruntime."))
-        .ok_or("the `onnxruntime` package holds no engine library")?
-        .path();
+    let files: Vec<_> = fs::read_dir(package.join("capi"))?.flatten().map(|entry| entry.path()).collect();
+    // As in `libonnxruntime.so.1.32.0`, `libonnxruntime.1.32.0.dylib` and `onnxruntime.dll`.
+    let library_named = |stem: &str| {
+        let start = format!("{stem}.");
+        let is_it = |name: &str| name.trim_start_matches("lib").starts_with(&start);
+        files.iter().find(|path| path.file_name().and_then(|name| name.to_str()).is_some_and(is_it)).cloned()
+    };
+    let library = library_named("onnxruntime").ok_or("the `onnxruntime` package holds no engine library")?;
     println!("cargo::rerun-if-changed={}", library.display());
 
     let out = PathBuf::from(env::var_os("OUT_DIR").ok_or("cargo did not set OUT_DIR")?).join("engine");
@@ -29,10 +32,9 @@ fn main() -> Result<(), Box<dyn Error>> {
         fs::remove_dir_all(&out)?;
     }
     fs::create_dir(&out)?;
-    let bridge = package.join("capi/libonnxruntime_providers_shared.so");
     for file in [library, package.join("LICENSE"), package.join("ThirdPartyNotices.txt")]
         .into_iter()
-        .chain(bridge.exists().then_some(bridge))
+        .chain(library_named("onnxruntime_providers_shared"))
     {
         fs::copy(&file, out.join(file.file_name().ok_or("an engine file has no name")?))?;
     }

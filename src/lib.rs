@@ -18,6 +18,7 @@ pub mod profile;
 mod python;
 pub mod run;
 pub mod session;
+mod system;
 pub mod value;
 mod words;
 

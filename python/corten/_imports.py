@@ -1,12 +1,13 @@
 """Late imports. A fork amid one would leave the child waiting for that module for ever."""
 
-import os
 from _thread import RLock
 from importlib import import_module
 from typing import Any
 
+from ._system import register_at_fork
+
 _IMPORTING = RLock()
-os.register_at_fork(
+register_at_fork(
     before=_IMPORTING.acquire, after_in_parent=_IMPORTING.release, after_in_child=_IMPORTING.release
 )
 

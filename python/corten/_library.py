@@ -3,6 +3,8 @@
 import os
 from importlib.machinery import PathFinder
 
+from ._system import is_engine_file
+
 # Each of these installs a folder named `onnxruntime`, as the plain package does.
 _ACCELERATOR_BUILDS = ("gpu", "openvino", "directml", "migraphx", "rocm", "qnn", "webgpu")
 
@@ -16,7 +18,7 @@ def candidates(minimum_minor: int) -> list[tuple[str, str]]:
         for folder, origin in folders
         if os.path.isdir(folder)
         for name in os.listdir(folder)
-        if name.startswith("libonnxruntime.")
+        if is_engine_file(name)
     ]
 
 

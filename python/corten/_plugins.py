@@ -11,6 +11,7 @@ from types import ModuleType
 from ._corten import engine_info, register_provider_library
 from ._errors import ProviderError
 from ._imports import load
+from ._system import CUDA_PROVIDER_FILE, NVIDIA_FILES, NVIDIA_FOLDERS
 
 FOUND_BY_NAME: set[str] = set()
 """The providers that corten registered by itself."""
@@ -70,7 +71,7 @@ def _register(plugin: ModuleType) -> None:
 
 def _register_cuda(engine_path: str) -> None:
     """Sessions find this library themselves. Tensors outside a session need it registered."""
-    library = Path(engine_path).with_name("libonnxruntime_providers_cuda.so")
+    library = Path(engine_path).with_name(CUDA_PROVIDER_FILE)
     if library.exists():
         load_nvidia_libraries()
         register_provider_library(_CUDA, library)
@@ -82,10 +83,10 @@ def load_nvidia_libraries(folder: str | None = None) -> None:
     spec = importlib.util.find_spec("nvidia")
     roots = spec.submodule_search_locations or [] if spec else []
     folders = (
-        [Path(folder)] if folder else [it for root in roots for it in Path(root).glob("*/lib")]
+        [Path(folder)] if folder else [it for root in roots for it in Path(root).glob(NVIDIA_FOLDERS)]
     )
     for name in _NVIDIA_LIBRARIES:
-        for path in (path for it in folders for path in it.glob(f"lib{name}.so.*")):
+        for path in (path for it in folders for path in it.glob(NVIDIA_FILES.format(name))):
             # The provider says which one is missing, if it needs it.
             with contextlib.suppress(OSError):
                 ctypes.CDLL(str(path))

@@ -2,7 +2,6 @@
 
 use std::{
     fs, io,
-    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     time::SystemTime,
 };
@@ -10,7 +9,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::{Scratch, scratch};
-use crate::{process, words::choice};
+use crate::{system, words::choice};
 
 choice!(
     /// The two caches, by the names of their folders.
@@ -31,7 +30,7 @@ impl Note {
 
     /// `None` for an entry that is missing, damaged or another user's.
     pub fn read(entry: &Path) -> Option<Self> {
-        fs::symlink_metadata(entry).ok().filter(|status| status.is_dir() && status.uid() == process::user())?;
+        fs::symlink_metadata(entry).ok().filter(|status| status.is_dir() && system::is_ours(status))?;
         serde_json::from_slice(&fs::read(entry.join(Self::FILE)).ok()?).ok()
     }
 
@@ -40,7 +39,10 @@ impl Note {
     }
 
     pub fn mark_used(entry: &Path) {
-        let _ = fs::File::open(entry.join(Self::FILE)).and_then(|note| note.set_modified(SystemTime::now()));
+        let _ = fs::File::options()
+            .write(true)
+            .open(entry.join(Self::FILE))
+            .and_then(|note| note.set_modified(SystemTime::now()));
     }
 }
 

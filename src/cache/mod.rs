@@ -7,10 +7,7 @@ pub(crate) mod optimized;
 mod scratch;
 
 use std::{
-    env,
-    fs::DirBuilder,
-    io,
-    os::unix::fs::DirBuilderExt,
+    env, io,
     path::{self, Path, PathBuf},
 };
 
@@ -26,5 +23,5 @@ pub fn root() -> PathBuf {
 
 /// Makes a folder, and any above it, that only this user can enter.
 pub(crate) fn make_private(folder: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(folder)
+    crate::system::private_folders().recursive(true).create(folder)
 }

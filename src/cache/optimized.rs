@@ -2,8 +2,8 @@
 
 use std::{
     env,
-    fs::{self, File, Permissions},
-    os::unix::fs::{MetadataExt, PermissionsExt, symlink},
+    fs::{self, File},
+    io::{self, Write},
     path::{Path, PathBuf},
 };
 
@@ -14,7 +14,7 @@ use crate::{
     ErrorKind, Result,
     error::{Blame, fail},
     model::{Model, content::Content, file::Stamp},
-    process,
+    system,
 };
 
 pub const MODEL_FILE: &str = "model.onnx";
@@ -62,10 +62,10 @@ impl Slot {
         let (mut note, mut bytes) = (Note { origin: self.origin.clone(), files: Vec::new() }, 0);
         for name in [MODEL_FILE, WEIGHTS_FILE] {
             let path = scratch.path().join(name);
-            let Ok(file) = File::open(&path) else { continue };
-            file.set_permissions(Permissions::from_mode(0o400))
-                .and_then(|()| file.sync_all())
-                .blame(ErrorKind::Model, &subject)?;
+            if !path.exists() {
+                continue;
+            }
+            seal(&path).blame(ErrorKind::Model, &subject)?;
             bytes += Stamp::take(&path)?.len;
             note.files.push((name.into(), Some(self.digest_of(&path)?)));
         }
@@ -110,24 +110,36 @@ fn digests(root: &Path) -> PathBuf {
     root.join(Kind::Optimized.name()).join("corten-digests")
 }
 
-/// The hash of some content. That of a large file is remembered, as a link named for its inode and change time.
+/// Puts a file on the disk, read-only.
+fn seal(path: &Path) -> io::Result<()> {
+    let file = File::options().write(true).open(path)?;
+    let mut permissions = file.metadata()?.permissions();
+    permissions.set_readonly(true);
+    file.sync_all().and_then(|()| file.set_permissions(permissions))
+}
+
+/// The hash of some content. That of a large file is remembered, under the name of the file's state.
 fn digest(root: &Path, content: &Content) -> Result<String> {
     let name = content.stamp().filter(|_| content.len() >= LEAST_REMEMBERED).and_then(Stamp::settled_name);
-    let link = name.map(|name| digests(root).join(name));
-    let ours = link.as_ref().filter(|link| link.symlink_metadata().is_ok_and(|status| status.uid() == process::user()));
-    if let Some(known) = ours.and_then(|link| fs::read_link(link).ok()) {
-        return content.verify().map(|()| known.to_string_lossy().into_owned());
+    let memo = name.map(|name| digests(root).join(name));
+    let ours = memo.as_ref().filter(|memo| memo.metadata().is_ok_and(|status| system::is_ours(&status)));
+    if let Some(known) = ours.and_then(|memo| fs::read_to_string(memo).ok()).filter(|known| known.len() == 32) {
+        return content.verify().map(|()| known);
     }
     let digest = format!("{:032x}", content.digest()?);
-    if let Some(link) = link {
-        let _ = super::make_private(&digests(root)).and_then(|()| symlink(&digest, link));
-    }
+    let remember = |memo| -> io::Result<File> {
+        super::make_private(&digests(root))?;
+        let mut file = tempfile::NamedTempFile::new_in(digests(root))?;
+        file.write_all(digest.as_bytes())?;
+        Ok(file.persist(memo)?)
+    };
+    let _ = memo.map(remember);
     Ok(digest)
 }
 
 /// Forgets all remembered hashes, if there are more than `most`.
 pub(super) fn forget_digests(root: &Path, most: usize) {
-    if fs::read_dir(digests(root)).is_ok_and(|links| links.count() > most) {
+    if fs::read_dir(digests(root)).is_ok_and(|memos| memos.count() > most) {
         let _ = fs::remove_dir_all(digests(root));
     }
 }

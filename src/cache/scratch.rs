@@ -6,17 +6,17 @@ use std::{
     time::Duration,
 };
 
-use crate::process;
+use crate::{process, system};
 
 const PREFIX: &str = "corten-scratch-";
-/// Long enough for the maker of a new folder to have locked it.
+/// Long enough for the maker of a new folder to have claimed it.
 const YOUNGEST_SWEPT: Duration = Duration::from_secs(2);
 
 /// A private folder that goes when this is dropped. One that a killed process left goes when the next is made.
 #[derive(Debug)]
 pub struct Scratch {
     path: PathBuf,
-    _lock: File,
+    _claim: File,
     generation: u32,
 }
 
@@ -24,12 +24,10 @@ impl Scratch {
     pub fn within(parent: &Path) -> io::Result<Self> {
         super::make_private(parent)?;
         sweep(parent);
-        let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
-        let folder = tempfile::Builder::new().prefix(PREFIX).permissions(private).tempdir_in(parent)?;
-        let lock = File::open(folder.path())?;
-        // Where folders cannot be locked, they cannot be swept either.
-        let _ = lock.lock();
-        Ok(Self { path: folder.keep(), _lock: lock, generation: process::generation() })
+        let make = |path: &Path| system::private_folders().create(path);
+        let made = tempfile::Builder::new().prefix(PREFIX).disable_cleanup(true).make_in(parent, make)?;
+        let path = made.path().to_owned();
+        Ok(Self { _claim: system::claim_folder(&path)?, path, generation: process::generation() })
     }
 
     /// Has `fill` write a new folder, in the first place that has room: the cache, which is on a disk, and then the
@@ -39,8 +37,10 @@ impl Scratch {
             let scratch = Self::within(parent)?;
             fill(&scratch.path).map(|made| (scratch, made))
         };
-        attempt(&super::root().join("scratch"))
-            .or_else(|error| attempt(&env::temp_dir()).or_else(|_| attempt(Path::new("/dev/shm"))).or(Err(error)))
+        attempt(&super::root().join("scratch")).or_else(|error| {
+            let others = [env::temp_dir(), "/dev/shm".into()];
+            others.iter().filter(|folder| folder.is_dir()).find_map(|folder| attempt(folder).ok()).ok_or(error)
+        })
     }
 
     pub fn path(&self) -> &Path {
@@ -73,7 +73,7 @@ pub(super) fn sweep(parent: &Path) {
         if entry.file_name().to_string_lossy().starts_with(PREFIX)
             && entry.file_type().is_ok_and(|kind| kind.is_dir())
             && is_old()
-            && File::open(entry.path()).is_ok_and(|folder| folder.try_lock().is_ok())
+            && system::is_unclaimed(&entry.path())
         {
             let _ = fs::remove_dir_all(entry.path());
         }

@@ -88,6 +88,12 @@ pub fn c_string(text: impl AsRef<[u8]>) -> Outcome<CString> {
     CString::new(text).map_err(|_| Status::new(format!("{:?} holds a NUL character", String::from_utf8_lossy(text))))
 }
 
+/// A path as the engine takes it.
+pub fn c_path(path: &std::path::Path) -> Outcome<Vec<sys::os_char>> {
+    c_string(path.as_os_str().as_encoded_bytes())?;
+    Ok(crate::system::path_characters(path).into_iter().chain([0]).collect())
+}
+
 fn default_allocator() -> Outcome<*mut sys::OrtAllocator> {
     // SAFETY: takes no input; the allocator is a static of the engine.
     unsafe { fetch!(GetAllocatorWithDefaultOptions()) }

@@ -3,7 +3,6 @@
 
 use std::{
     ffi::{CStr, c_char},
-    os::unix::ffi::OsStrExt,
     path::Path,
     ptr,
 };
@@ -15,7 +14,7 @@ use ort::{
     sys,
 };
 
-use super::{Handle, Outcome, c_string, call, fetch, slice, text, value::Value};
+use super::{Handle, Outcome, c_path, c_string, call, fetch, slice, text, value::Value};
 
 /// Where the engine reads a model from.
 #[derive(Clone, Copy)]
@@ -88,16 +87,15 @@ impl EngineSession {
     pub fn create(environment: &Environment, builder: Builder, model: ModelInput) -> Outcome<Self> {
         let (environment, options) = (environment.ptr(), builder.options.ptr());
         let prepacked = builder.prepacked.as_ref().map(|container| container.ptr().cast_mut());
-        let path = |path: &Path| c_string(path.as_os_str().as_bytes());
         // SAFETY: the environment, options and model are live during the call, the builder keeps the container, and
         // the session is ours to release.
         let handle = unsafe {
             let session = match (model, prepacked) {
-                (ModelInput::File(file), None) => fetch!(CreateSession(environment, path(file)?.as_ptr(), options)),
+                (ModelInput::File(file), None) => fetch!(CreateSession(environment, c_path(file)?.as_ptr(), options)),
                 (ModelInput::File(file), Some(container)) => {
                     fetch!(CreateSessionWithPrepackedWeightsContainer(
                         environment,
-                        path(file)?.as_ptr(),
+                        c_path(file)?.as_ptr(),
                         options,
                         container
                     ))

@@ -139,7 +139,7 @@ impl Turn {
     fn take(entry: &Path, report: Report) -> Result<Self> {
         let path = entry.with_extension("lock");
         cache::make_private(entry.parent().unwrap_or(entry)).map_err(unwritable)?;
-        let file = File::create(&path).map_err(unwritable)?;
+        let file = File::options().write(true).create(true).truncate(false).open(&path).map_err(unwritable)?;
         while let Err(TryLockError::WouldBlock) = file.try_lock() {
             report(None)?;
             thread::sleep(TICK);

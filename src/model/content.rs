@@ -4,7 +4,6 @@ use std::{
     fs::{self, File},
     io::{self, Write},
     ops::Range,
-    os::unix::fs::FileExt,
     path::Path,
     sync::Arc,
 };
@@ -17,6 +16,7 @@ use crate::{
     ErrorKind, Result,
     cache::Scratch,
     error::{Blame, fail},
+    system,
 };
 
 /// Fits the CPU's cache, and is a multiple of every element's size.
@@ -123,7 +123,7 @@ impl Opened<'_> {
                 let mut buffer = vec![0; range.len().min(PIECE)];
                 range.clone().step_by(PIECE).try_for_each(|start| {
                     let piece = &mut buffer[..PIECE.min(range.end - start)];
-                    file.read_exact_at(piece, start as u64)?;
+                    system::read_exact_at(file, piece, start)?;
                     visit(start, piece)
                 })
             }

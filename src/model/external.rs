@@ -2,15 +2,13 @@
 
 use std::{
     collections::BTreeSet,
-    ffi::OsStr,
-    os::unix::ffi::OsStrExt,
     path::{Component, Path, PathBuf},
 };
 
 use bytes::Bytes;
 
 use super::{Model, content::Content, file::Stamp};
-use crate::{Result, error::fail, value::Constant, words::suggestion};
+use crate::{Result, error::fail, system, value::Constant, words::suggestion};
 
 /// What stands in for an external file that a model names, or for one tensor in such a file.
 #[derive(Debug, Clone)]
@@ -29,7 +27,7 @@ pub struct WeightFile {
 
 /// A location without its `.` parts, so that two spellings of it are one.
 pub fn tidy(location: &[u8]) -> PathBuf {
-    Path::new(OsStr::from_bytes(location)).components().filter(|part| *part != Component::CurDir).collect()
+    system::path_from_bytes(location).components().filter(|part| *part != Component::CurDir).collect()
 }
 
 impl Model {

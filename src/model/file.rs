@@ -3,22 +3,20 @@
 use std::{
     fs::{self, File},
     io,
-    os::unix::fs::{FileExt, MetadataExt},
     path::{Path, PathBuf},
     time::{Duration, UNIX_EPOCH},
 };
 
 use bytes::Buf;
 
-use crate::{Error, ErrorKind, Result, error::fail};
+use crate::{Error, ErrorKind, Result, error::fail, system};
 
-/// A file as it was at one moment. Its change time moves on with any write, even one that restores the other times.
+/// A file as it was at one moment.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Stamp {
     pub path: PathBuf,
     pub len: u64,
-    pub identity: (u64, u64),
-    changed: (i64, i64),
+    pub state: system::FileState,
 }
 
 impl Stamp {
@@ -29,8 +27,8 @@ impl Stamp {
         } else if !status.is_file() {
             fail!(Model, "{path:?} is a pipe or a device, not a model file; read it, and pass the bytes");
         }
-        let (identity, changed) = ((status.dev(), status.ino()), (status.ctime(), status.ctime_nsec()));
-        Ok(Self { path: path.into(), len: status.len(), identity, changed })
+        let state = system::file_state(path, &status).map_err(|error| unreadable(path, &error))?;
+        Ok(Self { path: path.into(), len: status.len(), state })
     }
 
     pub fn verify(&self) -> Result<()> {
@@ -46,12 +44,11 @@ impl Stamp {
 
     /// Names this state of the file, if it has stood long enough that a write would show in its change time.
     pub fn settled_name(&self) -> Option<String> {
+        let system::FileState { identity: (device, number), changed } = self.state;
         // A file system that keeps no nanoseconds may count in steps of two seconds.
-        let tick = Duration::from_millis(if self.changed.1 == 0 { 2000 } else { 20 });
-        let changed = UNIX_EPOCH.checked_add(Duration::new(self.changed.0.try_into().ok()?, self.changed.1 as u32))?;
-        let (Self { identity: (device, inode), changed: (seconds, nanoseconds), len, .. }, age) =
-            (self, changed.elapsed().ok()?);
-        (age > tick).then(|| format!("{device:x}-{inode:x}-{len:x}-{seconds:x}-{nanoseconds:x}"))
+        let tick = Duration::from_millis(if changed % 1_000_000_000 == 0 { 2000 } else { 20 });
+        let age = UNIX_EPOCH.checked_add(Duration::from_nanos(changed.try_into().ok()?))?.elapsed().ok()?;
+        (age > tick).then(|| format!("{device:x}-{number:x}-{:x}-{changed:x}", self.len))
     }
 }
 
@@ -88,7 +85,7 @@ impl<'a> FileBuffer<'a> {
     fn refill(&mut self) {
         self.window_start = self.position;
         let wanted = self.remaining().min(WINDOW);
-        if let Err(error) = self.file.read_exact_at(&mut self.window[..wanted], self.position as u64) {
+        if let Err(error) = system::read_exact_at(self.file, &mut self.window[..wanted], self.position) {
             self.window.fill(0);
             self.failure = Some(error);
         }

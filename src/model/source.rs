@@ -132,7 +132,9 @@ impl Model {
     pub(crate) fn depends_on(&self, path: &Path) -> bool {
         let Ok(other) = Stamp::take(path) else { return false };
         let own = self.path().and_then(|path| Stamp::take(path).ok());
-        own.iter().chain(self.contents().filter_map(Content::stamp)).any(|file| file.identity == other.identity)
+        own.iter()
+            .chain(self.contents().filter_map(Content::stamp))
+            .any(|file| file.state.identity == other.state.identity)
     }
 
     /// Fails if a file that the model depends on has changed.

@@ -70,34 +70,10 @@ impl Drop for InEngine {
 
 /// Has `exit` clear the engine of other threads first. Exit handlers run newest first, so this covers the statics
 /// that the engine has made so far.
-#[cfg(target_env = "gnu")]
 pub fn guard() {
-    use std::ffi::{c_int, c_void};
-    unsafe extern "C" {
-        fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
-    }
-    extern "C" fn leave(status: c_int, _: *mut c_void) {
+    // A node or a load cannot be stopped, so skipping the remaining handlers may be the only prompt way out.
+    crate::system::guard_exit(|| {
         begin();
-        if !wait_until(engine_is_clear) {
-            // SAFETY: a null stream means all streams. A node or a load cannot be stopped, so skipping the remaining
-            // handlers is the only prompt way out.
-            unsafe {
-                libc::fflush(std::ptr::null_mut());
-                libc::_exit(status);
-            }
-        }
-    }
-    // SAFETY: the handler lives as long as the process, and ignores its argument.
-    unsafe { on_exit(leave, std::ptr::null_mut()) };
-}
-
-/// Has `exit` wait for other threads to leave the engine.
-#[cfg(not(target_env = "gnu"))]
-pub fn guard() {
-    extern "C" fn leave() {
-        begin();
-        while !wait_until(engine_is_clear) {}
-    }
-    // SAFETY: the handler lives as long as the process.
-    unsafe { libc::atexit(leave) };
+        wait_until(engine_is_clear)
+    });
 }

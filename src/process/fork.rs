@@ -45,10 +45,7 @@ fn watch_forks() {
         FORKING.store(0, SeqCst);
     }
     static WATCHING: Once = Once::new();
-    // SAFETY: the handlers live as long as the process, and the child's touches only atomics and its own thread.
-    WATCHING.call_once(|| unsafe {
-        libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child));
-    });
+    WATCHING.call_once(|| crate::system::on_fork(before, in_parent, in_child));
 }
 
 /// Forks wait while this lives, so its holder must never wait for the GIL.

@@ -1,11 +1,9 @@
 //! Options that the engine would ignore in silence, or obey to the user's harm.
 
-use std::os::unix::ffi::OsStrExt;
-
 use super::Options;
 use crate::{
     ErrorKind, Result,
-    capi::c_string,
+    capi::c_path,
     error::{Blame, fail},
     model::{External, Model},
     value::Constant,
@@ -63,7 +61,7 @@ fn check_dimension_names(model: &Model, options: &Options) -> Result<()> {
 
 fn check_save_path(model: &Model, options: &Options) -> Result<()> {
     let Some(path) = &options.optimized_model_path else { return Ok(()) };
-    c_string(path.as_os_str().as_bytes()).blame(ErrorKind::Config, "optimized_model_path")?;
+    c_path(path).blame(ErrorKind::Config, "optimized_model_path")?;
     let absolute = std::path::absolute(path).blame(ErrorKind::Config, "optimized_model_path")?;
     if absolute.is_dir() || !absolute.parent().is_some_and(|folder| folder.is_dir()) {
         fail!(Config, "optimized_model_path must be a file in a folder that exists, got {path:?}");

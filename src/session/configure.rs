@@ -5,7 +5,7 @@ use ort::session::builder::{BuilderResult, GraphOptimizationLevel, SessionBuilde
 use super::{OptimizationLevel, Options};
 use crate::{
     ErrorKind, Result,
-    capi::{c_string, session::Builder},
+    capi::{c_path, session::Builder},
     engine::Engine,
     error::Blame,
     model::External,
@@ -28,7 +28,7 @@ pub(super) fn builder(engine: &Engine, options: &Options, mut entries: Entries) 
     let mut plain = configure(plain, options, &entries).blame(ErrorKind::Config, "the engine refuses an option")?;
     for path in &options.operator_libraries {
         let subject = format!("cannot load the operator library {path:?}");
-        c_string(path.as_os_str().as_encoded_bytes()).blame(ErrorKind::Config, &subject)?;
+        c_path(path).blame(ErrorKind::Config, &subject)?;
         plain = plain.with_operator_library(path).blame(ErrorKind::Config, &subject)?;
     }
 

@@ -19,6 +19,7 @@ use crate::{
     error::Blame,
     model::Model,
     process::{self, exit},
+    system,
 };
 
 /// One load of a model. `options` has its threads resolved.
@@ -112,7 +113,7 @@ impl<'a> Loader<'a> {
         let library = |path| crate::model::file::Stamp::take(path).ok();
         let libraries: Vec<_> = options.operator_libraries.iter().map(|path| (path, library(path))).collect();
         let engine =
-            (env!("CARGO_PKG_VERSION"), &self.engine.version, self.engine.build_info(), process::cpu_features());
+            (env!("CARGO_PKG_VERSION"), &self.engine.version, self.engine.build_info(), system::cpu_features());
         let chosen = (
             optimization_level,
             parallel_execution,
@@ -141,7 +142,7 @@ impl<'a> Loader<'a> {
         let options =
             Options { optimized_model_path: Some(path), log_level, prepacked_weights, ..self.options.clone() };
         self.open_plain(&options, entries)?;
-        process::release_free_heap();
+        system::release_free_heap();
         Ok(())
     }
 

@@ -22,6 +22,7 @@ use crate::{
     process::{self, exit, lock},
     profile::Profiler,
     run::Frames,
+    system,
 };
 
 /// The engine's session in one process, with what its runs share. Each run holds it, so it outlasts `close`.
@@ -127,7 +128,7 @@ impl Loaded {
             Ok(_inside) => drop(replaced),
             Err(_) => std::mem::forget(replaced),
         }
-        process::release_free_heap();
+        system::release_free_heap();
     }
 
     /// False in a forked child, until it has adopted this session.

@@ -1,6 +1,9 @@
 //! The copy of a model that the engine is given, where the user's own would not do. The user's files never change.
 
-use std::{io, ops::Range, os::unix::fs::FileExt};
+use std::{
+    io::{self, Seek, SeekFrom, Write},
+    ops::Range,
+};
 
 use bytes::Bytes;
 
@@ -108,11 +111,12 @@ impl<'a> PrivateCopy<'a> {
 fn copy_weights(model: &Model, changes: &[Change]) -> Result<Scratch> {
     let copied = Scratch::fill(|folder| {
         for (file, place) in model.weight_files.iter().zip(1..) {
-            let copy = file.content.copy_to(&folder.join(&file.location))?;
+            let mut copy = file.content.copy_to(&folder.join(&file.location))?;
             for change @ Change { range, .. } in changes.iter().filter(|change| change.file == place) {
                 let mut weights = file.content.read(range.clone()).map_err(io::Error::other)?;
                 change.apply(&mut weights);
-                copy.write_all_at(&weights, range.start as u64)?;
+                copy.seek(SeekFrom::Start(range.start as u64))?;
+                copy.write_all(&weights)?;
             }
         }
         Ok(())

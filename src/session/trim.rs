@@ -11,7 +11,7 @@ use std::{
 
 use crate::{
     capi::{arena::Arena, session::EngineSession},
-    process,
+    process, system,
 };
 
 /// Growth below this is not worth giving back.
@@ -69,7 +69,7 @@ impl Trimmer {
         let mut policy = process::lock(&self.policy);
         let held = may_have_changed.then(|| self.arena.held_bytes()).flatten().unwrap_or(policy.held);
         if shrank && held + SLACK < policy.held {
-            process::release_free_heap();
+            system::release_free_heap();
         }
         self.due.store(policy.observe(work, held, shrank, Instant::now()), Relaxed);
         self.swollen.store(policy.peak.is_some(), Relaxed);

@@ -5,7 +5,6 @@ use std::{
     collections::HashMap,
     io::{Read, Write},
     mem,
-    os::{fd::AsRawFd, unix::net::UnixStream},
     sync::{Arc, Mutex},
 };
 
@@ -17,6 +16,7 @@ use crate::{
     process::{self, lock},
     python::{imported, interpreter::enter},
     run::{Reason, Stop},
+    system,
 };
 
 /// One run in the background.
@@ -30,8 +30,8 @@ pub struct Ticket {
 pub struct Inbox {
     finished: Mutex<Vec<Arc<Ticket>>>,
     /// Both ends, so that a write never meets a closed socket.
-    bell: UnixStream,
-    ear: UnixStream,
+    bell: system::Socket,
+    ear: system::Socket,
 }
 
 impl Inbox {
@@ -75,15 +75,15 @@ impl Mailbox {
 impl Mailbox {
     #[new]
     fn new() -> PyResult<Self> {
-        let (bell, ear) = UnixStream::pair()?;
+        let (bell, ear) = system::socket_pair()?;
         bell.set_nonblocking(true)?;
         ear.set_nonblocking(true)?;
         let inbox = Arc::new(Inbox { finished: Mutex::default(), bell, ear });
         Ok(Self { inbox, waiting: Mutex::default(), generation: process::generation() })
     }
 
-    fn fileno(&self) -> i32 {
-        self.inbox.ear.as_raw_fd()
+    fn fileno(&self) -> u64 {
+        system::socket_number(&self.inbox.ear)
     }
 
     fn __call__(&self, py: Python<'_>) -> PyResult<()> {

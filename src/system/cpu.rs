@@ -24,8 +24,8 @@ fn physical_cores(limit: usize) -> Option<usize> {
 }
 
 #[cfg(not(target_os = "linux"))]
-fn physical_cores(_limit: usize) -> Option<usize> {
-    None
+fn physical_cores(limit: usize) -> Option<usize> {
+    Some(num_cpus::get_physical().min(limit))
 }
 
 /// All that the engine may choose its kernels, and so the layout of its weights, by.

@@ -1,0 +1,47 @@
+/// Has every fork call these. The child's may do only what a signal handler may.
+pub fn on_fork(before: extern "C" fn(), in_parent: extern "C" fn(), in_child: extern "C" fn()) {
+    // SAFETY: functions live as long as the process.
+    unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
+}
+
+/// Has `exit` ask `may_go_on` before it calls the handlers that it has so far.
+#[cfg(target_env = "gnu")]
+pub fn guard_exit(may_go_on: fn() -> bool) {
+    use std::ffi::{c_int, c_void};
+
+    unsafe extern "C" {
+        fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
+    }
+    extern "C" fn leave(status: c_int, may_go_on: *mut c_void) {
+        // SAFETY: the argument is the function given below, and a null stream means all streams.
+        unsafe {
+            if !std::mem::transmute::<*mut c_void, fn() -> bool>(may_go_on)() {
+                libc::fflush(std::ptr::null_mut());
+                libc::_exit(status);
+            }
+        }
+    }
+    // SAFETY: both functions live as long as the process.
+    unsafe { on_exit(leave, may_go_on as *mut c_void) };
+}
+
+/// The same, but a handler here does not know the exit status, so it cannot skip the others and must wait.
+#[cfg(not(target_env = "gnu"))]
+pub fn guard_exit(may_go_on: fn() -> bool) {
+    static MAY_GO_ON: std::sync::OnceLock<fn() -> bool> = std::sync::OnceLock::new();
+    extern "C" fn leave() {
+        while MAY_GO_ON.get().is_some_and(|may_go_on| !may_go_on()) {}
+    }
+    MAY_GO_ON.get_or_init(|| may_go_on);
+    // SAFETY: the handler lives as long as the process.
+    unsafe { libc::atexit(leave) };
+}
+
+/// Asks the C allocator to hand its free pages to the system.
+pub fn release_free_heap() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: takes no pointer, and is thread-safe.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
