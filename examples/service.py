@@ -15,6 +15,8 @@ app = FastAPI()
 async def embed(text: str) -> list[float]:
     try:
         outputs = await batcher.run_async(to_request(text), timeout=10)
-    except (corten.Overloaded, corten.RunTimeout) as error:
+    except corten.InputError as error:
+        raise HTTPException(400, str(error)) from error
+    except (corten.Overloaded, corten.RunTimeout, corten.Closed) as error:
         raise HTTPException(503, str(error)) from error
     return to_vector(outputs).tolist()

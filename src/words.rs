@@ -10,10 +10,11 @@ const LONGEST_COMPARED: usize = 200;
 pub(crate) fn suggestion<'a>(given: &str, valid: impl IntoIterator<Item = &'a str>) -> String {
     let valid: Vec<&str> = valid.into_iter().collect();
     let likeness = |name: &str| match given.len().max(name.len()) {
+        _ if given.len() > 3 && name.split('_').any(|word| word == given) => 0.9,
         0..=LONGEST_COMPARED => strsim::jaro_winkler(&given.to_lowercase(), &name.to_lowercase()),
         _ => 0.0,
     };
-    match valid.iter().map(|name| (likeness(name), name)).max_by(|a, b| a.0.total_cmp(&b.0)) {
+    match valid.iter().rev().map(|name| (likeness(name), name)).max_by(|a, b| a.0.total_cmp(&b.0)) {
         Some((likeness, name)) if likeness >= 0.8 => format!("did you mean {name:?}?"),
         Some(_) => format!("the choices are {}", quoted(valid)),
         None => "there are none".into(),
@@ -81,6 +82,7 @@ mod tests {
     #[test]
     fn suggests_a_near_name_and_lists_the_choices_otherwise() {
         assert_eq!(suggestion("input_id", ["mask", "input_ids"]), r#"did you mean "input_ids"?"#);
+        assert_eq!(suggestion("threads", ["intra_threads", "inter_threads"]), r#"did you mean "intra_threads"?"#);
         assert_eq!(suggestion("zzz", ["a", "b"]), r#"the choices are "a", "b""#);
     }
 

@@ -1,11 +1,17 @@
 """Runs what may crash or hang in a process of its own, with a time limit."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
 import textwrap
 from pathlib import Path
+
+import pytest
+
+# What a program may use that only Linux has.
+LINUX_ONLY = r"fork|/proc|megabytes|resource|sched_|os\.kill"
 
 PRELUDE = """
 import asyncio, faulthandler, os, pickle, signal, sys, threading, time, warnings
@@ -36,6 +42,8 @@ def in_fork(function):
 
 def run(code, *, status=0, limit=60, env=(), cwd=None, prelude=PRELUDE, quiet=True):
     """Give what `code` printed. It must exit with `status`, and write no errors if `quiet`."""
+    if sys.platform != "linux" and re.search(LINUX_ONLY, prelude.removeprefix(PRELUDE) + code):
+        pytest.skip("needs Linux")
     process = subprocess.Popen(
         [sys.executable, "-c", prelude + textwrap.dedent(code)],
         env={**os.environ, "PYTHONPATH": str(Path(__file__).parent), **dict(env)},
@@ -48,7 +56,7 @@ def run(code, *, status=0, limit=60, env=(), cwd=None, prelude=PRELUDE, quiet=Tr
     try:
         out, errors = process.communicate(timeout=limit)
     except subprocess.TimeoutExpired:
-        os.killpg(process.pid, signal.SIGABRT)
+        os.killpg(process.pid, signal.SIGABRT) if os.name == "posix" else process.kill()
         raise AssertionError(f"hung:\n{process.communicate()[1]}") from None
     assert process.returncode == status, errors
     assert not (quiet and errors), errors

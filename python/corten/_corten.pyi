@@ -1,6 +1,16 @@
 from collections.abc import Coroutine, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, Self, TypeAlias, TypedDict, Unpack, final, type_check_only
+from typing import (
+    Any,
+    Literal,
+    Self,
+    TypeAlias,
+    TypedDict,
+    Unpack,
+    final,
+    overload,
+    type_check_only,
+)
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -265,14 +275,24 @@ class Batcher:
     ) -> Coroutine[Any, Any, _Outputs]:
         """Like `run`, as a coroutine. The inputs are checked and copied at the call."""
 
+    @overload
     def map(
         self,
         requests: Iterable[_Inputs],
         outputs: Sequence[str] | None = None,
         *,
-        return_exceptions: bool = False,
+        return_exceptions: Literal[False] = False,
         progress: bool = False,
-    ) -> Iterator[Any]:
+    ) -> Iterator[_Outputs]: ...
+    @overload
+    def map(
+        self,
+        requests: Iterable[_Inputs],
+        outputs: Sequence[str] | None = None,
+        *,
+        return_exceptions: bool,
+        progress: bool = False,
+    ) -> Iterator[_Outputs | Exception]:
         """Run each request, and yield the answers in order. It reads ahead by at most 1,024.
 
         With `return_exceptions`, a request that fails yields its error. `progress` shows a bar.
@@ -546,6 +566,7 @@ def tiny_model() -> bytes: ...
 @final
 class Mailbox:
     def fileno(self) -> int: ...
+    def deliver(self) -> None: ...
     def __call__(self, *args: Any, **kwargs: Any) -> None: ...
 
 @disjoint_base

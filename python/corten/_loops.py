@@ -42,7 +42,7 @@ def _receive(loop: asyncio.AbstractEventLoop, ear: socket.socket, mailbox: Mailb
 
     def heard(_: object = None) -> None:
         _receive(loop, ear, mailbox)
-        mailbox()
+        mailbox.deliver()
 
     receiving = loop.sock_recv(ear, 64)
     try:

@@ -83,7 +83,9 @@ def load_nvidia_libraries(folder: str | None = None) -> None:
     spec = importlib.util.find_spec("nvidia")
     roots = spec.submodule_search_locations or [] if spec else []
     folders = (
-        [Path(folder)] if folder else [it for root in roots for it in Path(root).glob(NVIDIA_FOLDERS)]
+        [Path(folder)]
+        if folder
+        else [it for root in roots for it in Path(root).glob(NVIDIA_FOLDERS)]
     )
     for name in _NVIDIA_LIBRARIES:
         for path in (path for it in folders for path in it.glob(NVIDIA_FILES.format(name))):

@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 import ray
-from numpy.typing import NDArray
 
 from . import _source
 from ._corten import Batcher, Session, allowed_cores
 from ._errors import ConfigError, InputError
 from ._records import ValueInfo
+from ._tables import Column, fit, holds_arrays, require
 
-Column = NDArray[Any]
 _BATCHER_OPTIONS = ("pad", "trim", "axes", "max_batch_size", "verify")
 
 
@@ -72,25 +71,15 @@ class Predictor:
     def _gather(self, batch: dict[str, Column], end: ValueInfo) -> Column:
         given = self._columns[end.name]
         names = [given] if isinstance(given, str) else given
-        if missing := [name for name in names if name not in batch]:
-            raise InputError(
-                f"input {end.name!r} needs the column {missing[0]!r}; there are {[*batch]}"
-            )
+        require(end, [*names], [*batch])
         column = (
             batch[given] if isinstance(given, str) else np.column_stack([batch[n] for n in names])
         )
-        if _holds_arrays(column) and end.shape and all(type(size) is int for size in end.shape[1:]):
-            shapes = {np.shape(row) for row in column}
-            column = np.stack(list(column)) if len(shapes) == 1 else column
-        if column.ndim == 1 and end.shape and end.shape[1:] == (1,) and not _holds_arrays(column):
-            column = column[:, None]
-        # A table keeps whole numbers as integers, whatever they measure.
-        is_count = column.dtype.kind in "iu" and column.dtype.itemsize > 1
-        return column.astype(np.float64) if is_count and "float" in (end.element or "") else column
+        return fit(column, end)
 
     def _needs_rows(self, end: ValueInfo, column: Column) -> bool:
         takes_one_row = bool(end.shape) and (end.shape or ())[0] == 1
-        return takes_one_row or _holds_arrays(column) or end.name in self._batching.get("pad", ())
+        return takes_one_row or holds_arrays(column) or end.name in self._batching.get("pad", ())
 
     def _run_rows(self, feed: dict[str, Column]) -> dict[str, Column]:
         if self._batcher is None:
@@ -118,10 +107,6 @@ def _threads() -> int | None:
         return None
     share = max(1, int(context.get_assigned_resources().get("CPU", 1)))
     return share if share < allowed_cores() else None
-
-
-def _holds_arrays(column: Column) -> bool:
-    return column.dtype == object and len(column) > 0 and isinstance(column[0], np.ndarray | list)
 
 
 def _column(values: Any) -> Column:

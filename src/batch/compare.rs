@@ -16,25 +16,28 @@ fn tolerance(element: Element, on_cpu: bool) -> f64 {
     }
 }
 
-fn floats(tensor: TensorView) -> Option<Vec<f64>> {
-    let halves = || tensor.bytes().as_chunks().0.iter().map(|bytes| u16::from_ne_bytes(*bytes));
-    Some(match tensor.element {
-        Element::Float32 => tensor.as_slice::<f32>().ok()?.iter().map(|&number| number.into()).collect(),
-        Element::Float64 => tensor.as_slice().ok()?.into(),
-        Element::Float16 => halves().map(|bits| f16::from_bits(bits).into()).collect(),
-        Element::Bfloat16 => halves().map(|bits| bf16::from_bits(bits).into()).collect(),
+/// The elements of a tensor of floats.
+fn floats(tensor: TensorView<'_>) -> Option<impl Iterator<Item = f64> + Clone> {
+    fn fixed<const N: usize>(bytes: &[u8]) -> [u8; N] {
+        bytes.first_chunk().copied().unwrap_or([0; N])
+    }
+    let read: fn(&[u8]) -> f64 = match tensor.element {
+        Element::Float32 => |bytes| f32::from_ne_bytes(fixed(bytes)).into(),
+        Element::Float64 => |bytes| f64::from_ne_bytes(fixed(bytes)),
+        Element::Float16 => |bytes| f16::from_ne_bytes(fixed(bytes)).into(),
+        Element::Bfloat16 => |bytes| bf16::from_ne_bytes(fixed(bytes)).into(),
         _ => return None,
-    })
+    };
+    Some(tensor.bytes().chunks_exact(tensor.element.byte_len(1)).map(read))
 }
 
-fn largest(numbers: &[f64]) -> f64 {
-    numbers.iter().map(|number| number.abs()).filter(|number| number.is_finite()).fold(0.0, f64::max)
+fn largest(numbers: impl Iterator<Item = f64>) -> f64 {
+    numbers.map(f64::abs).filter(|number| number.is_finite()).fold(0.0, f64::max)
 }
 
 /// The usual magnitude of an output. A result that cancels to nearly 0 still has rounding errors of that order.
 pub fn usual_magnitude<'a>(samples: impl Iterator<Item = &'a Value>) -> f64 {
-    let mut magnitudes: Vec<_> =
-        samples.filter_map(|value| floats(value.tensor().ok()?)).map(|numbers| largest(&numbers)).collect();
+    let mut magnitudes: Vec<_> = samples.filter_map(|value| floats(value.tensor().ok()?)).map(largest).collect();
     magnitudes.sort_by(f64::total_cmp);
     magnitudes.get(magnitudes.len() / 2).copied().unwrap_or(0.0)
 }
@@ -48,12 +51,12 @@ pub fn difference(alone: &Value, merged: &Value, usual: f64, on_cpu: bool) -> Re
     let (Some(expected), Some(got)) = (floats(ours), floats(theirs)) else {
         return Ok((!same(alone, merged)).then(|| "differs".into()));
     };
-    let gap = |(a, b): (&f64, &f64)| match a == b || a.is_nan() && b.is_nan() {
+    let gap = |(a, b): (f64, f64)| match a == b || a.is_nan() && b.is_nan() {
         true => 0.0,
         false => (a - b).abs().min(f64::INFINITY),
     };
-    let worst = expected.iter().zip(&got).map(gap).fold(0.0, f64::max);
-    Ok((worst > tolerance(ours.element, on_cpu) * largest(&expected).max(usual))
+    let worst = expected.clone().zip(got).map(gap).fold(0.0, f64::max);
+    Ok((worst > tolerance(ours.element, on_cpu) * largest(expected).max(usual))
         .then(|| format!("differs by {worst:.2e}")))
 }
 

@@ -13,6 +13,7 @@ use super::{
 };
 use crate::{
     Call, Result, Value,
+    engine::Provider,
     pool::{Job, without_panic},
     run::{Control, Reason, Stop},
 };
@@ -86,13 +87,13 @@ impl Shared {
     pub(super) fn run_alone(&self, part: &mut Part, lane: Lane, serves: bool) {
         if part.outcome.is_none() {
             part.outcome = Some(self.run_for(part.call, vec![part.stop.clone()], part.request.size(), lane));
-            self.count(serves && !lane.probe, part.request.size(), 0);
+            self.count(serves, lane, part.request.size(), 0);
         }
     }
 
-    pub(super) fn count(&self, serves: bool, size: Size, padding: usize) {
+    pub(super) fn count(&self, serves: bool, lane: Lane, size: Size, padding: usize) {
         let stats = &mut self.lock().stats;
-        if serves {
+        if serves && !lane.probe {
             stats.batches += 1;
             stats.elements += size.rows * size.length;
             stats.padding += padding;
@@ -119,46 +120,52 @@ impl Shared {
             .merge(&calls, None)
             .and_then(|mut call| self.run_for(&mut call, owners, size, lane).map(|()| call));
 
-        let served = call.and_then(|call| {
-            let merged = self.layout.check_outputs(&call, rows)?;
-            let checked = match check {
-                Check::All => 0..parts.len(),
-                Check::One(number) => number % parts.len()..number % parts.len() + 1,
-                Check::None => 0..0,
-            };
-            for part in &mut parts[checked.clone()] {
-                self.run_alone(part, lane, check == Check::All);
-            }
-            if let Some((member, why)) = self.find_mismatch(&merged, parts, checked.clone())? {
-                let by_padding = padded && self.padding_alone_changes(&call, &parts[member], lane);
-                self.lock()
-                    .guard
-                    .failed(by_padding, format!("{why} when {}", if by_padding { "padded" } else { "merged" }));
-                return Ok(false);
-            } else if check == Check::All && parts.iter().all(|part| matches!(part.outcome, Some(Ok(())))) {
-                self.lock().guard.passed(case);
-            }
-            let mut first_row = 0;
-            for part in parts.iter_mut() {
-                let rows = first_row..first_row + part.request.rows;
-                first_row = rows.end;
-                if part.outcome.is_none() {
-                    part.outcome = Some(Ok(merged.give(part.call, rows)?));
-                }
-            }
-            Ok(check != Check::All)
-        });
+        let served = call.and_then(|call| self.check_and_serve(&call, parts, case, check, lane));
         let useful: usize = parts.iter().map(|part| part.request.rows * part.request.length).sum();
-        self.count(matches!(served, Ok(true)) && !lane.probe, size, rows * size.length - useful);
+        self.count(matches!(served, Ok(true)), lane, size, rows * size.length - useful);
         if let Err(error) = served {
             // One bad request fails its whole batch. If none fails alone, it is the merge that the model cannot take.
             parts.iter_mut().for_each(|part| self.run_alone(part, lane, true));
-            if parts.iter().all(|part| matches!(part.outcome, Some(Ok(()))) && part.stop.reason().is_none()) {
+            if !error.is_shortage()
+                && parts.iter().all(|part| matches!(part.outcome, Some(Ok(()))) && part.stop.reason().is_none())
+            {
                 self.lock()
                     .guard
                     .failed(padded, format!("a merged run failed where each request alone did not: {error}"));
             }
         }
+    }
+
+    /// Runs alone the parts that `check` names. If they agree with the merged `call`, gives the others their shares.
+    /// Says whether any answer came from it.
+    fn check_and_serve(&self, call: &Call, parts: &mut [Part], case: Case, check: Check, lane: Lane) -> Result<bool> {
+        let merged = self.layout.check_outputs(call, case.rows)?;
+        let checked = match check {
+            Check::All => 0..parts.len(),
+            Check::One(number) => number % parts.len()..number % parts.len() + 1,
+            Check::None => 0..0,
+        };
+        for part in &mut parts[checked.clone()] {
+            self.run_alone(part, lane, check == Check::All);
+        }
+        if let Some((member, why)) = self.find_mismatch(&merged, parts, checked)? {
+            let by_padding = case.padded && self.padding_alone_changes(call, &parts[member], lane);
+            self.lock()
+                .guard
+                .failed(by_padding, format!("{why} when {}", if by_padding { "padded" } else { "merged" }));
+            return Ok(false);
+        } else if check == Check::All && parts.iter().all(|part| matches!(part.outcome, Some(Ok(())))) {
+            self.lock().guard.passed(case);
+        }
+        let mut first_row = 0;
+        for part in parts {
+            let rows = first_row..first_row + part.request.rows;
+            first_row = rows.end;
+            if part.outcome.is_none() {
+                part.outcome = Some(Ok(merged.give(part.call, rows)?));
+            }
+        }
+        Ok(check != Check::All)
     }
 
     /// The first of the `checked` parts, which have run alone, that the merged run would have served otherwise.
@@ -174,8 +181,13 @@ impl Shared {
             .collect();
         for member in checked {
             let why = match &parts[member].outcome {
+                Some(Ok(())) if member < survey.len() => mismatch(parts[member].call, &survey[member], &usual)?,
                 Some(Ok(())) => mismatch(parts[member].call, &share(member)?, &usual)?,
-                Some(Err(error)) if parts[member].stop.reason().is_none() && error.engine_status().is_some() => {
+                Some(Err(error))
+                    if parts[member].stop.reason().is_none()
+                        && error.engine_status().is_some()
+                        && !error.is_shortage() =>
+                {
                     Some("a request that fails alone succeeds".into())
                 }
                 _ => None,
@@ -201,7 +213,7 @@ impl Shared {
 }
 
 fn mismatch(alone: &Call, share: &[Value], usual: &[f64]) -> Result<Option<String>> {
-    let on_cpu = alone.loaded().providers.len() == 1;
+    let on_cpu = alone.loaded().providers == [Provider::cpu().name];
     for (position, (merged, &usual)) in share.iter().zip(usual).enumerate() {
         if let Some(how) = compare::difference(alone.output(position)?, merged, usual, on_cpu)? {
             return Ok(Some(format!(

@@ -1,6 +1,9 @@
 //! Where the rows and the padding are in each input and output, from the options and the model's signature.
 
-use std::sync::Arc;
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use super::BatchOptions;
 use crate::{
@@ -62,9 +65,13 @@ fn axis_of(option: &str, port: &Port, axis: isize) -> Result<usize> {
 }
 
 /// The batch axis of a port, and why that cannot hold the rows of several requests.
-fn batch_axis(options: &BatchOptions, port: &Port, shared_by_default: bool) -> Result<(Option<usize>, Option<String>)> {
-    let axis = match options.axes.iter().find(|(name, _)| *name == port.name) {
-        Some((_, axis)) => axis.map(|axis| axis_of("axes", port, axis)).transpose()?,
+fn batch_axis(
+    given: &HashMap<&str, Option<isize>>,
+    port: &Port,
+    shared_by_default: bool,
+) -> Result<(Option<usize>, Option<String>)> {
+    let axis = match given.get(&*port.name) {
+        Some(axis) => axis.map(|axis| axis_of("axes", port, axis)).transpose()?,
         None => (!shared_by_default).then_some(0),
     };
     let is_tensor = port.labels.is_some()
@@ -84,14 +91,16 @@ impl Layout {
     pub fn new(signature: &Signature, options: &BatchOptions) -> Result<Self> {
         let (feeds, outputs) = (signature.feeds(), signature.outputs());
         let all: Vec<_> = feeds.iter().chain(outputs).cloned().collect();
-        options.axes.iter().try_for_each(|(name, _)| place("axes", name, &all).map(drop))?;
+        let axes: HashMap<_, _> = options.axes.iter().map(|(name, axis)| (&**name, *axis)).collect();
+        let names: HashSet<_> = all.iter().map(|port| &*port.name).collect();
+        axes.keys().filter(|name| !names.contains(*name)).try_for_each(|name| place("axes", name, &all).map(drop))?;
         options.pad.iter().try_for_each(|(name, _)| place("pad", name, feeds).map(drop))?;
         options.trim.iter().try_for_each(|(name, _)| place("trim", name, outputs).map(drop))?;
 
         let mut layout = Self { inputs: Vec::new(), outputs: Vec::new(), state: Vec::new(), obstacle: None };
         for (index, port) in feeds.iter().enumerate() {
             let is_weight = index >= signature.inputs().len();
-            let (axis, obstacle) = batch_axis(options, port, is_weight || dims(port).is_some_and(<[Dim]>::is_empty))?;
+            let (axis, obstacle) = batch_axis(&axes, port, is_weight || dims(port).is_some_and(<[Dim]>::is_empty))?;
             layout.obstacle = layout.obstacle.or(obstacle.filter(|_| port.required));
             layout.inputs.push(input(options, port, axis)?);
         }
@@ -99,7 +108,7 @@ impl Layout {
             layout.obstacle.get_or_insert_with(|| "no input has a batch axis".into());
         }
         for port in outputs {
-            let (axis, obstacle) = batch_axis(options, port, false)?;
+            let (axis, obstacle) = batch_axis(&axes, port, false)?;
             let trims = if obstacle.is_none() { layout.trims(signature, options, port, axis)? } else { Vec::new() };
             layout.outputs.push(Output { axis, trims, obstacle });
         }

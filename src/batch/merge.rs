@@ -35,17 +35,19 @@ impl Layout {
         merged.seal().map(|()| merged)
     }
 
-    /// A sealed call with some of the rows of `call`.
-    pub fn slice(&self, call: &Call, rows: Range<usize>) -> Result<Call> {
-        let mut piece = call.sibling()?;
-        for (index, input) in self.inputs.iter().enumerate() {
-            let Some((value, shape)) = call.input(index) else { continue };
-            let mut shape = Shape::from(shape);
-            input.axis.inspect(|&axis| shape[axis] = rows.len());
-            let first_row = if input.axis.is_some() { rows.start } else { 0 };
-            piece.feed(index, Whole::new(value)?.cut(input.axis.unwrap_or(0), first_row, &shape)?)?;
-        }
-        piece.seal().map(|()| piece)
+    /// Gives the way to make a sealed call with some of the rows of `call`.
+    pub fn slicer<'a>(&'a self, call: &'a Call) -> Result<impl Fn(Range<usize>) -> Result<Call> + 'a> {
+        let fed = (0..self.inputs.len()).filter_map(|index| Some((index, call.input(index)?.0)));
+        let wholes = fed.map(|(index, value)| Ok((index, Whole::new(value)?))).collect::<Result<Vec<_>>>()?;
+        Ok(move |rows: Range<usize>| {
+            let mut piece = call.sibling()?;
+            for (index, whole) in &wholes {
+                let (axis, mut shape) = (self.inputs[*index].axis, Shape::from(whole.tensor.shape));
+                axis.inspect(|&axis| shape[axis] = rows.len());
+                piece.feed(*index, whole.cut(axis.unwrap_or(0), axis.map_or(0, |_| rows.start), &shape)?)?;
+            }
+            piece.seal().map(|()| piece)
+        })
     }
 
     /// Gives `call` the outputs of its finished `pieces`, which have these numbers of rows.

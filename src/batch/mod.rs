@@ -35,7 +35,7 @@ use crate::{
     Call, ErrorKind, Result, Session, Value,
     engine::{LogLevel, log},
     error::{Blame, fail},
-    pool::{Job, Room},
+    pool::{Deliver, Job, Room},
     process::{self, PerProcess, lock},
     run::{Control, Stop},
 };
@@ -214,7 +214,7 @@ impl Batcher {
 }
 
 /// Gives what `submit` returns, and the call that it delivers.
-fn wait_for<T>(submit: impl FnOnce(Box<dyn FnOnce(Result<Call>) + Send>) -> Result<T>) -> Result<(T, Call)> {
+fn wait_for<T>(submit: impl FnOnce(Deliver) -> Result<T>) -> Result<(T, Call)> {
     let (sender, receiver) = mpsc::sync_channel(1);
     let submitted = submit(Box::new(move |outcome| drop(sender.send(outcome))))?;
     Ok((submitted, receiver.recv().blame(ErrorKind::Run, "the request got no answer")??))

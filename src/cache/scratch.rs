@@ -3,14 +3,21 @@ use std::{
     fs::{self, File},
     io,
     path::{Path, PathBuf},
+    sync::Mutex,
     time::Duration,
 };
 
-use crate::{process, system};
+use crate::{
+    process::{self, PerProcess, lock},
+    system,
+};
 
 const PREFIX: &str = "corten-scratch-";
 /// Long enough for the maker of a new folder to have claimed it.
 const YOUNGEST_SWEPT: Duration = Duration::from_secs(2);
+
+/// Windows cannot remove a file while a session maps it.
+static LEFTOVERS: PerProcess<Mutex<Vec<PathBuf>>> = PerProcess::new();
 
 /// A private folder that goes when this is dropped. One that a killed process left goes when the next is made.
 #[derive(Debug)]
@@ -43,6 +50,11 @@ impl Scratch {
         })
     }
 
+    /// Tries again to remove the folders that would not go.
+    pub fn remove_leftovers() {
+        lock(LEFTOVERS.get()).retain(|folder| !remove(folder));
+    }
+
     pub fn path(&self) -> &Path {
         &self.path
     }
@@ -55,10 +67,15 @@ impl Scratch {
 
 impl Drop for Scratch {
     fn drop(&mut self) {
-        if self.generation == process::generation() {
-            let _ = fs::remove_dir_all(&self.path);
+        if self.generation == process::generation() && !remove(&self.path) {
+            lock(LEFTOVERS.get()).push(self.path.clone());
         }
     }
+}
+
+/// Says whether the folder is gone.
+fn remove(folder: &Path) -> bool {
+    fs::remove_dir_all(folder).is_ok() || !folder.exists()
 }
 
 /// Removes the folders of processes that are gone.

@@ -11,6 +11,7 @@ use super::{
 use crate::{
     Element, ErrorKind, Result,
     error::{Blame, fail},
+    process::memory,
 };
 
 /// The elements of a string tensor, end to end.
@@ -62,6 +63,7 @@ impl Value {
 
     pub fn joined(&self) -> Result<Joined> {
         let (count, len) = (self.tensor()?.count(), self.string_bytes()?);
+        memory::require::<u8>(len + count * size_of::<usize>())?;
         let mut joined = Joined { bytes: SmallVec::from_elem(0, len), bounds: SmallVec::from_elem(len, count + 1) };
         let (bytes, bounds) = (joined.bytes.as_mut_ptr().cast(), joined.bounds.as_mut_ptr());
         // SAFETY: the buffers have the lengths given, which the engine checks against the tensor.
@@ -70,6 +72,8 @@ impl Value {
 
     /// The elements of a string tensor.
     pub fn texts(&self) -> Result<Vec<String>> {
-        self.joined()?.iter().map(|bytes| String::from_utf8(bytes.into()).blame(ErrorKind::Run, "a string")).collect()
+        let joined = self.joined()?;
+        memory::require::<u8>(joined.bytes.len() + joined.bounds.len() * 2 * size_of::<String>())?;
+        joined.iter().map(|bytes| String::from_utf8(bytes.into()).blame(ErrorKind::Run, "a string")).collect()
     }
 }

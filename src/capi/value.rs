@@ -15,7 +15,7 @@ use crate::{
     ErrorKind, Result,
     engine::{self, Device},
     error::{Blame, fail},
-    process,
+    process::{self, memory},
     value::{Element, Primitive},
 };
 
@@ -279,6 +279,7 @@ impl Value {
         if let Some(device) = parts.clone().find_map(Self::device) {
             fail!(Input, "a sequence or a map cannot hold a tensor on {device}");
         }
+        memory::require::<*const u8>(parts.size_hint().0)?;
         let parts: Vec<_> = parts.map(Self::as_ptr).collect();
         engine::started()?;
         // SAFETY: the parts are live values, which the engine copies or shares by count.

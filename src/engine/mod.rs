@@ -8,7 +8,8 @@ mod provider;
 use std::{
     env,
     path::PathBuf,
-    sync::{Arc, Mutex, OnceLock},
+    sync::{Arc, Mutex, OnceLock, RwLock},
+    thread,
 };
 
 use arc_swap::ArcSwap;
@@ -22,7 +23,7 @@ pub use provider::Provider;
 use crate::{
     ErrorKind, Result,
     error::{Blame, fail},
-    process,
+    pool, process,
 };
 
 /// Process-wide settings, for [`init`].
@@ -60,6 +61,26 @@ pub(crate) fn thread_count(option: &str, given: usize) -> Result<usize> {
         1..=MOST_THREADS => Ok(given),
         _ => fail!(Config, "{option} can be at most {MOST_THREADS}, got {given}"),
     }
+}
+
+/// Fails unless `count` more threads can run at once. The engine hangs or crashes if one of its own cannot start.
+pub(crate) fn try_threads(count: usize) -> Result<()> {
+    let gate = RwLock::new(());
+    thread::scope(|scope| {
+        let closed = gate.write();
+        let threads: Vec<_> =
+            (0..count).map_while(|_| pool::thread().spawn_scoped(scope, || drop(gate.read())).ok()).collect();
+        drop(closed);
+        // Joined outright, since a scope ends before its threads have left the system's count.
+        let started = threads.into_iter().filter_map(|thread| thread.join().ok()).count();
+        if started < count {
+            fail!(
+                Config,
+                "the system lets only {started} of {count} more threads start; lower intra_threads or inter_threads"
+            );
+        }
+        Ok(())
+    })
 }
 
 #[derive(Debug)]
@@ -149,6 +170,7 @@ fn start(settings: &Settings) -> Result<Engine> {
     let subject = format!("cannot start the engine {path:?}");
     let mut builder = ort::init_from(&path).blame(ErrorKind::Provider, &subject)?;
     if let Some((intra, inter)) = shared_threads {
+        try_threads(intra + inter - 2)?;
         // This pool can spin for the engine's long default or not at all, and the first burns a core on a live stream.
         let pool = GlobalThreadPoolOptions::default().with_intra_threads(intra);
         let pool = pool.and_then(|pool| pool.with_inter_threads(inter)?.with_spin_control(false));

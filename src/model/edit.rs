@@ -1,7 +1,7 @@
 //! Adds nodes before a model's inputs or after its outputs. The result is a model like any other, so it can be
 //! pickled, cached and loaded again after a fork, which a session from the engine's own editor could not.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use super::{
     Model, fresh,
@@ -37,6 +37,8 @@ pub struct Editor {
     inputs: Vec<(Name, Vec<u8>)>,
     outputs: Vec<(Name, Vec<u8>)>,
     removed_outputs: HashSet<Name>,
+    /// The model's own that are left, and the new ones.
+    output_names: HashSet<Name>,
     nodes: Vec<fresh::Node>,
     initializers: Vec<fresh::Tensor>,
 }
@@ -64,6 +66,7 @@ impl Editor {
             inputs: Vec::new(),
             outputs: Vec::new(),
             removed_outputs: HashSet::new(),
+            output_names: graph.outputs.iter().map(|output| output.name.clone()).collect(),
             nodes: Vec::new(),
             initializers: Vec::new(),
             model,
@@ -119,7 +122,7 @@ impl Editor {
         let name = checked(name)?;
         if element.is_none() && shape.is_some() {
             fail!(Config, "output {:?} has a shape, so it needs a dtype too", text(&name));
-        } else if self.output_names()?.any(|output| *output == name) {
+        } else if !self.output_names.insert(name.clone()) {
             fail!(Config, "the model already has an output {:?}", text(&name));
         }
         self.outputs.push((name.clone(), fresh::end(&name, element, shape)));
@@ -127,17 +130,12 @@ impl Editor {
     }
 
     pub fn remove_output(&mut self, name: &str) -> Result<()> {
-        if !self.output_names()?.any(|output| output == name.as_bytes()) {
-            fail!(Config, "the model has no output {name:?}; {}", hint(name.as_bytes(), self.output_names()?));
+        if !self.output_names.remove(name.as_bytes()) {
+            fail!(Config, "the model has no output {name:?}; {}", hint(name.as_bytes(), self.output_names.iter()));
         }
         self.outputs.retain(|(output, _)| output != name.as_bytes());
         self.removed_outputs.insert(name.into());
         Ok(())
-    }
-
-    fn output_names(&self) -> Result<impl Iterator<Item = &Name>> {
-        let old = self.model.graph("edit")?.outputs.iter().map(|output| &output.name);
-        Ok(old.filter(|name| !self.removed_outputs.contains(*name)).chain(self.outputs.iter().map(|(name, _)| name)))
     }
 
     /// The model with the changes so far.
@@ -151,7 +149,7 @@ impl Editor {
                 text(name),
                 hint(name, self.given.iter().chain(&self.open))
             );
-        } else if self.output_names()?.next().is_none() {
+        } else if self.output_names.is_empty() {
             fail!(Config, "the model has no output left");
         }
         let mut patch = self.model.patch("edit")?;
@@ -189,8 +187,9 @@ impl Model {
     pub(crate) fn exposed(&self, shapes: &[(String, Vec<usize>)]) -> Result<Model> {
         let mut patch = self.patch("find the shapes of")?;
         let graph = patch.graph;
+        let shapes: HashMap<_, _> = shapes.iter().map(|(name, shape)| (name.as_bytes(), shape)).collect();
         for (input, span) in graph.inputs.iter().zip(patch.spans(Graph::INPUTS)) {
-            if let Some((_, shape)) = shapes.iter().find(|(name, _)| name.as_bytes() == input.name) {
+            if let Some(shape) = shapes.get(&*input.name) {
                 let dims: Vec<_> = shape.iter().copied().map(Dim::Fixed).collect();
                 patch.retire(Graph::INPUTS, &span);
                 patch.added.inputs.push(fresh::end(&input.name, input.value_type().element(), Some(&dims)));

@@ -68,6 +68,7 @@ impl Model {
     pub fn weights(&self) -> Result<Vec<Weight>> {
         self.graph("list the weights of")?;
         let Some(structure) = self.structure() else { return Ok(Vec::new()) };
+        crate::process::memory::require::<Weight>(3 * structure.named_tensors().count())?;
         let dense = structure.named_tensors().map(|(name, tensor)| self.weight(name, tensor));
         let stored = structure.all_graphs().flat_map(|graph| &graph.sparse_initializers).map(|sparse| (None, sparse));
         let constant = |node: &'_ Node| node.op_type == b"Constant" && node.is_standard();
@@ -87,7 +88,7 @@ impl Model {
     }
 
     fn weight(&self, name: &Name, tensor: &Placed<Tensor>) -> Result<Weight> {
-        let (shape, element) = (self.shape(name, &tensor.dims)?, Element::from_onnx_code(tensor.element));
+        let (shape, element) = (self.shape(name, &tensor.integers)?, Element::from_onnx_code(tensor.element));
         let count = shape.iter().product();
         let bytes = match element {
             Some(Element::String) => tensor.payloads(Tensor::STRINGS, self.content.len()).map(|text| text.len()).sum(),
@@ -113,6 +114,6 @@ impl Model {
         let indices = sparse.indices.as_ref().map(|indices| self.weight(name, indices)).transpose()?;
         let values = self.weight(name, values)?;
         let bytes = values.bytes + indices.map_or(0, |indices| indices.bytes);
-        Ok(Weight { shape: self.shape(name, &sparse.dims)?, bytes, sparse: true, ..values })
+        Ok(Weight { shape: self.shape(name, &sparse.integers)?, bytes, sparse: true, ..values })
     }
 }

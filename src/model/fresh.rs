@@ -124,7 +124,7 @@ pub fn end(name: &[u8], element: Option<Element>, shape: Option<&[Dim]>) -> Vec<
         Dim::Named(name) => Dimension { size: None, name: name.as_str().into() },
         Dim::Unknown => Dimension::default(),
     };
-    let shape = shape.map(|dims| Shape { dims: dims.iter().map(dimension).collect() });
+    let shape = shape.map(|dims| Shape { dims: dims.iter().map(dimension).collect() }.into());
     let tensor = element.map(|element| TensorType { element: element.onnx_code(), shape });
     let r#type = tensor.map(|tensor| Type { tensor: Some(tensor), ..Type::default() });
     ValueInfo { name: name.into(), r#type }.encode_to_vec()

@@ -1,5 +1,7 @@
-//! An attribute with the start of its list of integers. Tree ensembles keep millions of numbers in that field, and
-//! corten needs only short lists, such as axes.
+//! A message with only the start of one list of integers. Tree ensembles keep millions of numbers in such lists, and
+//! corten needs only short ones, such as axes.
+
+use std::ops::Deref;
 
 use bytes::{Buf, BufMut};
 use prost::{
@@ -7,18 +9,27 @@ use prost::{
     encoding::{self, DecodeContext, WireType},
 };
 
-use super::proto::Attribute;
+use super::allowance;
 
-const INTEGERS: u32 = 8;
-const MOST_KEPT: usize = 8;
+/// An attribute's lists of tensors and of graphs. Its other lists are skipped, and take no memory.
+const LISTS_OF_RECORDS: [u32; 2] = [10, 11];
 
 #[derive(Debug, Default)]
-pub struct Listed {
-    pub attribute: Attribute,
-    pub first_integers: Vec<i64>,
+pub struct Listed<M, const FIELD: u32, const MOST_KEPT: usize> {
+    message: M,
+    pub integers: Vec<i64>,
+    records: usize,
 }
 
-impl Message for Listed {
+impl<M, const FIELD: u32, const MOST_KEPT: usize> Deref for Listed<M, FIELD, MOST_KEPT> {
+    type Target = M;
+
+    fn deref(&self) -> &M {
+        &self.message
+    }
+}
+
+impl<M: Message, const FIELD: u32, const MOST_KEPT: usize> Message for Listed<M, FIELD, MOST_KEPT> {
     fn merge_field(
         &mut self,
         number: u32,
@@ -26,24 +37,36 @@ impl Message for Listed {
         buffer: &mut impl Buf,
         context: DecodeContext,
     ) -> Result<(), DecodeError> {
-        if number != INTEGERS || self.first_integers.len() >= MOST_KEPT {
-            return self.attribute.merge_field(number, wire_type, buffer, context);
+        if wire_type == WireType::LengthDelimited && LISTS_OF_RECORDS.contains(&number) {
+            self.records += 1;
+            if !allowance::admits_record(self.records) {
+                return encoding::skip_field(wire_type, number, buffer, context);
+            }
         }
-        encoding::int64::merge_repeated(wire_type, &mut self.first_integers, buffer, context)?;
-        self.first_integers.truncate(MOST_KEPT);
-        self.first_integers.shrink_to(MOST_KEPT);
-        Ok(())
+        if number != FIELD || self.integers.len() >= MOST_KEPT {
+            return self.message.merge_field(number, wire_type, buffer, context);
+        }
+        let keep = |integers: &mut Vec<i64>, buffer: &mut _, _| {
+            let integer = encoding::decode_varint(buffer)?;
+            integers.extend((integers.len() < MOST_KEPT).then_some(integer as i64));
+            Ok(())
+        };
+        match wire_type {
+            WireType::LengthDelimited => encoding::merge_loop(&mut self.integers, buffer, context, keep),
+            _ => encoding::int64::merge_repeated(wire_type, &mut self.integers, buffer, context),
+        }
     }
 
     fn encode_raw(&self, buffer: &mut impl BufMut) {
-        self.attribute.encode_raw(buffer);
+        self.message.encode_raw(buffer);
     }
 
     fn encoded_len(&self) -> usize {
-        self.attribute.encoded_len()
+        self.message.encoded_len()
     }
 
     fn clear(&mut self) {
-        *self = Self::default();
+        self.message.clear();
+        self.integers.clear();
     }
 }

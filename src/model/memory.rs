@@ -30,8 +30,9 @@ impl Model {
     /// The size of each named axis, given the shapes of some inputs, which must suit the model.
     pub(crate) fn axis_sizes(&self, shapes: &Shapes) -> Result<HashMap<String, usize>> {
         let (inputs, mut sizes) = (self.graph("find the shapes of")?.fed_inputs(), HashMap::new());
+        let by_name: HashMap<_, _> = inputs.iter().map(|input| (&*input.name, input)).collect();
         for (name, shape) in shapes {
-            let Some(input) = inputs.iter().find(|input| input.name == name.as_bytes()) else {
+            let Some(input) = by_name.get(name.as_bytes()) else {
                 let known: Vec<_> = inputs.iter().map(|input| text(&input.name)).collect();
                 fail!(Input, "the model has no input {name:?}; {}", suggestion(name, known.iter().map(String::as_str)));
             };

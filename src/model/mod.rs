@@ -1,5 +1,6 @@
 //! Model files, read and changed without the engine.
 
+mod allowance;
 pub(crate) mod content;
 mod cost;
 pub(crate) mod dot;

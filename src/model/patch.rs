@@ -13,7 +13,7 @@ use super::{
     placed::Placed,
     proto::{Graph, Name, Opset},
 };
-use crate::{Result, error::fail};
+use crate::{Result, error::fail, process::memory};
 
 const RETIRED_FIELD: u32 = 3;
 
@@ -69,8 +69,9 @@ impl<'a> Patch<'a> {
                 _ => fail!(Model, "the model's keys are padded, so it cannot be changed; save it again with onnx"),
             }
         }
-        bytes
-            .extend(fresh::Model { ir_version: 0, graph: Some(self.added), opsets: self.added_opsets }.encode_to_vec());
+        let added = fresh::Model { ir_version: 0, graph: Some(self.added), opsets: self.added_opsets };
+        bytes.try_reserve_exact(added.encoded_len()).map_err(|_| memory::shortage())?;
+        added.encode_raw(&mut bytes);
         Ok(bytes)
     }
 }

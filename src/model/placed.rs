@@ -1,9 +1,6 @@
 //! Protobuf values that remember where in the file they were, so that their bytes can be read or patched later.
 
-use std::{
-    cell::Cell,
-    ops::{Deref, Range},
-};
+use std::ops::{Deref, Range};
 
 use bytes::{Buf, BufMut};
 use prost::{
@@ -11,16 +8,7 @@ use prost::{
     encoding::{self, DecodeContext, WireType},
 };
 
-/// A record of two bytes can take a hundred times that in memory, so a model may have only so many.
-pub const MOST_RECORDS: usize = 10_000_000;
-thread_local!(static RECORDS: Cell<usize> = const { Cell::new(0) });
-
-/// Gives `None` for a message with too many records.
-pub fn decode<M: Message + Default>(buffer: &mut impl Buf) -> Option<Result<M, DecodeError>> {
-    RECORDS.set(0);
-    let decoded = Placed::<M>::decode(buffer);
-    (RECORDS.get() <= MOST_RECORDS).then(|| decoded.map(|placed| placed.message))
-}
+use super::allowance;
 
 /// A message that remembers where in the file each of its fields was.
 #[derive(Debug, Default)]
@@ -31,6 +19,10 @@ pub struct Placed<M> {
 }
 
 impl<M> Placed<M> {
+    pub fn into_message(self) -> M {
+        self.message
+    }
+
     /// Where the values of one field are, each with its length in front, in a file of `file_len` bytes.
     pub fn spans(&self, number: u32, file_len: usize) -> impl Iterator<Item = Range<usize>> {
         let fields = self.fields.iter().filter(move |field| field.0 == number);
@@ -75,7 +67,7 @@ impl<M: Message> Message for Placed<M> {
         context: DecodeContext,
     ) -> Result<(), DecodeError> {
         let before = buffer.remaining();
-        if wire_type == WireType::LengthDelimited && RECORDS.replace(RECORDS.get() + 1) >= MOST_RECORDS {
+        if wire_type == WireType::LengthDelimited && !allowance::admits_record(self.fields.len()) {
             return encoding::skip_field(wire_type, number, buffer, context);
         }
         self.message.merge_field(number, wire_type, buffer, context)?;

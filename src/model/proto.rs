@@ -14,6 +14,8 @@ use crate::{
 };
 
 pub type Name = Vec<u8>;
+/// Far more than any tensor has.
+const MOST_AXES: usize = 1024;
 
 #[derive(Message)]
 pub struct Model {
@@ -92,7 +94,7 @@ pub struct Node {
     #[prost(bytes, tag = "4")]
     pub op_type: Name,
     #[prost(message, repeated, tag = "5")]
-    pub attributes: Vec<Listed>,
+    pub attributes: Vec<Listed<Attribute, 8, 8>>,
     #[prost(bytes, tag = "7")]
     pub domain: Name,
 }
@@ -115,10 +117,12 @@ pub struct Attribute {
     pub sparse_tensor: Option<Box<SparseTensor>>,
 }
 
+/// Its `integers` are its shape.
+pub type Tensor = Listed<TensorFields, 1, MOST_AXES>;
+pub type SparseTensor = Listed<SparseFields, 3, MOST_AXES>;
+
 #[derive(Message)]
-pub struct Tensor {
-    #[prost(int64, repeated, tag = "1")]
-    pub dims: Vec<i64>,
+pub struct TensorFields {
     #[prost(int32, tag = "2")]
     pub element: i32,
     #[prost(bytes, tag = "8")]
@@ -130,13 +134,11 @@ pub struct Tensor {
 }
 
 #[derive(Message)]
-pub struct SparseTensor {
+pub struct SparseFields {
     #[prost(message, tag = "1")]
     pub values: Option<Placed<Tensor>>,
     #[prost(message, tag = "2")]
     pub indices: Option<Placed<Tensor>>,
-    #[prost(int64, repeated, tag = "3")]
-    pub dims: Vec<i64>,
 }
 
 #[derive(Message)]
@@ -186,7 +188,7 @@ pub struct TensorType {
     #[prost(int32, tag = "1")]
     pub element: i32,
     #[prost(message, tag = "2")]
-    pub shape: Option<Shape>,
+    pub shape: Option<Placed<Shape>>,
 }
 
 #[derive(Message)]
@@ -240,7 +242,7 @@ impl Node {
     }
 
     pub fn attributes(&self) -> impl Iterator<Item = &Attribute> {
-        self.attributes.iter().map(|listed| &listed.attribute)
+        self.attributes.iter().map(|listed| &**listed)
     }
 
     /// The tensor of a `Constant` node, with the name of its value.
@@ -261,7 +263,7 @@ impl Node {
 
     /// The start of an attribute's list of integers.
     pub fn first_integers(&self, name: &str) -> Option<&[i64]> {
-        Some(&self.attributes.iter().find(|listed| listed.attribute.name == name.as_bytes())?.first_integers)
+        Some(&self.attributes.iter().find(|listed| listed.name == name.as_bytes())?.integers)
     }
 
     pub fn is_standard(&self) -> bool {
@@ -283,7 +285,7 @@ impl Tensor {
 
     /// `None` if a size is negative, or the product is absurd.
     pub fn count(&self) -> Option<usize> {
-        self.dims.iter().try_fold(1usize, |count, &size| count.checked_mul(size.try_into().ok()?))
+        self.integers.iter().try_fold(1usize, |count, &size| count.checked_mul(size.try_into().ok()?))
     }
 
     /// Where the data starts in its external file.

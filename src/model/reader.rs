@@ -3,9 +3,10 @@
 use bytes::Buf;
 
 use super::{
+    allowance::{self, Excess},
     content::{Content, Opened},
     file::FileBuffer,
-    placed, proto, sniff,
+    proto, sniff,
 };
 use crate::{Result, error::fail};
 
@@ -24,17 +25,20 @@ pub fn read(content: &Content, name: &str) -> Result<Option<proto::Model>> {
     })?
 }
 
-fn parse(mut content: impl Buf, name: &str) -> Result<Option<proto::Model>> {
+fn parse(content: impl Buf, name: &str) -> Result<Option<proto::Model>> {
     let head = content.chunk()[..content.chunk().len().min(sniff::HEAD)].to_vec();
     if sniff::is_ort_format(&head) {
         return Ok(None);
     }
     let problem = match content.remaining() {
-        0..=LARGEST_MODEL => match placed::decode::<proto::Model>(&mut content) {
-            None => fail!(Model, "{name} has over {} nodes, names and attributes", placed::MOST_RECORDS),
-            Some(Ok(model)) if model.graph.is_some() => return Ok(Some(model)),
-            Some(Ok(_)) => "it holds no graph".into(),
-            Some(Err(error)) => error.to_string(),
+        0..=LARGEST_MODEL => match allowance::decode::<proto::Model>(content) {
+            Err(Excess::Records) => {
+                fail!(Model, "{name} has over {} nodes, names and attributes", allowance::MOST_RECORDS)
+            }
+            Err(Excess::Memory) => fail!(Model, "there is not enough memory to read {name}"),
+            Ok(Ok(model)) if model.graph.is_some() => return Ok(Some(model)),
+            Ok(Ok(_)) => "it holds no graph".into(),
+            Ok(Err(error)) => error.to_string(),
         },
         _ => "it is over 2 GB, the limit of the format".into(),
     };

@@ -21,7 +21,7 @@ pub enum Memory {
     Callers,
 }
 
-type Deliver = Box<dyn FnOnce(Result<Call>) + Send>;
+pub(crate) type Deliver = Box<dyn FnOnce(Result<Call>) + Send>;
 
 /// Delivers one outcome, to whichever of the worker and a stop comes first.
 struct Reply(Mutex<Option<Deliver>>);

@@ -5,7 +5,7 @@ mod queue;
 mod workers;
 
 pub use job::Memory;
-pub(crate) use job::{Job, Room, without_panic};
+pub(crate) use job::{Deliver, Job, Room, without_panic};
 pub(crate) use queue::Queue;
 pub use queue::submit;
 pub use workers::{spawn, thread};

@@ -1,7 +1,8 @@
-//! Living in a process: fork, exit and signals.
+//! Living in a process: fork, exit, signals, and memory that runs out.
 
 pub mod exit;
 mod fork;
+pub mod memory;
 pub mod signals;
 
 pub use crate::system::allowed_cores;

@@ -18,12 +18,14 @@ use crate::{
     ErrorKind, Result,
     cache::Scratch,
     error::{Blame, fail},
-    process::{PerProcess, lock},
+    process::{PerProcess, lock, memory},
     session::Place,
 };
 
 /// Older executions are dropped, though they stay in the totals.
 pub const MOST_EXECUTIONS: usize = 100_000;
+/// For a trace of this many bytes, the engine took far more of the heap.
+const LONG_TRACE: usize = 4 << 20;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Node {
@@ -104,8 +106,9 @@ impl Profiler {
     /// Takes in what the engine wrote of a run that succeeded.
     pub(crate) fn finish(&self, Recording(scratch, began): Recording) -> Result<()> {
         let read = || fs::read(fs::read_dir(scratch.path())?.next().ok_or(std::io::ErrorKind::NotFound)??.path());
-        let nodes =
-            trace::read(&String::from_utf8_lossy(&read().blame(ErrorKind::Run, "the engine wrote no profile")?));
+        let text = read().blame(ErrorKind::Run, "cannot read the engine's profile")?;
+        memory::require::<u8>(2 * text.len())?;
+        let nodes = trace::read(&String::from_utf8_lossy(&text).replace("\r\n", "\n"));
         let offset = (began - self.epoch).as_micros() as u64;
         let record = &mut *lock(self.record.get());
         for trace::Timed { node, output_shapes, thread, start, whole, own } in nodes {
@@ -122,12 +125,17 @@ impl Profiler {
             record.executions.push_back(Execution { node, duration, output_shapes, run, thread, start, span: whole });
         }
         record.runs += 1;
+        if text.len() > LONG_TRACE {
+            drop(text);
+            crate::system::release_free_heap();
+        }
         Ok(())
     }
 
     /// The latest [`MOST_EXECUTIONS`], oldest first.
-    pub fn executions(&self) -> Vec<Execution> {
-        lock(self.record.get()).executions.iter().cloned().collect()
+    pub fn executions(&self) -> Result<Vec<Execution>> {
+        let executions = &lock(self.record.get()).executions;
+        memory::require::<Execution>(3 * executions.len()).map(|()| executions.iter().cloned().collect())
     }
 
     /// The number of runs, and each node's total over them all, slowest first.

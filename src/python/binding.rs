@@ -1,8 +1,8 @@
-use std::sync::{Arc, Mutex};
+use std::{collections::BTreeMap, sync::Mutex};
 
 use pyo3::{
     prelude::*,
-    types::{PyDict, PyList},
+    types::{IntoPyDict, PyDict, PyList, PyString},
 };
 
 use super::{
@@ -16,32 +16,23 @@ use super::{
 };
 use crate::{engine::Device, error::fail, process::lock, value::ValueType};
 
-/// The bound outputs. A run takes them as they are, so binding again makes new ones.
-#[derive(Default)]
-struct Outputs {
-    /// Places in the signature, in the order of binding, each with its target.
-    bound: Vec<(usize, Option<Arc<Py<PyAny>>>)>,
-    /// The same, as `run` takes them.
-    names: Option<Py<PyAny>>,
-    out: Option<Py<PyAny>>,
-    places: Vec<(usize, &'static Device)>,
-}
-
 /// Inputs and outputs that stay bound from run to run, on the host or on devices.
 #[pyclass(frozen, name = "IoBinding", module = "corten")]
 pub struct PyBinding {
     session: Py<PySession>,
     inputs: Py<PyDict>,
-    outputs: Mutex<Arc<Outputs>>,
+    /// The bound outputs and their targets, as `run` takes them.
+    names: Py<PyList>,
+    out: Py<PyDict>,
+    /// By their place in the signature, the outputs that are bound, each with the device to leave it on.
+    places: Mutex<BTreeMap<usize, Option<&'static Device>>>,
 }
 
 impl PyBinding {
     pub fn new(session: &Bound<'_, PySession>) -> Self {
-        Self {
-            session: session.clone().unbind(),
-            inputs: PyDict::new(session.py()).unbind(),
-            outputs: Mutex::default(),
-        }
+        let py = session.py();
+        let (inputs, names, out) = (PyDict::new(py).unbind(), PyList::empty(py).unbind(), PyDict::new(py).unbind());
+        Self { session: session.clone().unbind(), inputs, names, out, places: Mutex::default() }
     }
 
     fn bind(
@@ -51,26 +42,16 @@ impl PyBinding {
         target: Option<&Bound<'_, PyAny>>,
         device: Option<&'static Device>,
     ) -> PyResult<()> {
-        let (old, ports) = (lock(&self.outputs).clone(), self.session.get().core.signature().outputs());
-        let (mut bound, mut places) = (old.bound.clone(), old.places.clone());
-        let entry = (index, target.map(|target| Arc::new(target.clone().unbind())));
-        match bound.iter_mut().find(|(bound, _)| *bound == index) {
-            Some(earlier) => *earlier = entry,
-            None => bound.push(entry),
+        let signature = self.session.get().core.signature();
+        let (name, out) = (PyString::intern(py, &signature.outputs()[index].name), self.out.bind(py));
+        if let Some(target) = target {
+            Targets::check(signature, Some([(&name, target)].into_py_dict(py)?.as_any()), &mut Vec::new())?;
+            out.set_item(&name, target)?;
+        } else if out.contains(&name)? {
+            out.del_item(&name)?;
         }
-        places.retain(|(placed, _)| *placed != index);
-        places.extend(device.map(|device| (index, device)));
-
-        let (names, out) = (PyList::empty(py), PyDict::new(py));
-        for (index, target) in &bound {
-            let name = pyo3::types::PyString::intern(py, &ports[*index].name);
-            target.iter().try_for_each(|target| out.set_item(&name, &**target))?;
-            names.append(name)?;
-        }
-        Targets::check(self.session.get().core.signature(), Some(&out), &mut Vec::new())?;
-        let out = (!out.is_empty()).then(|| out.into_any().unbind());
-        *lock(&self.outputs) = Arc::new(Outputs { bound, names: Some(names.into_any().unbind()), out, places });
-        Ok(())
+        let is_new = lock(&self.places).insert(index, device).is_none();
+        if is_new { self.names.bind(py).append(name) } else { Ok(()) }
     }
 
     fn output_index(&self, name: &Bound<'_, PyAny>) -> PyResult<usize> {
@@ -84,10 +65,14 @@ impl PyBinding {
         copying: Copying,
         run: impl FnOnce(Arguments<'_, 'py>) -> T,
     ) -> T {
-        let outputs = lock(&self.outputs).clone();
-        let (names, out) =
-            (outputs.names.as_ref().map(|names| names.bind(py)), outputs.out.as_ref().map(|out| out.bind(py)));
-        run(Arguments { out, places: &outputs.places, ..Arguments::new(self.inputs.bind(py), names, copying) })
+        let (names, out, inputs) = (self.names.bind(py), self.out.bind(py), self.inputs.bind(py));
+        if names.is_empty() {
+            return run(Arguments::new(inputs, None, copying));
+        }
+        let places: Vec<_> =
+            lock(&self.places).iter().filter_map(|(&index, device)| Some((index, (*device)?))).collect();
+        let out = (!out.is_empty()).then_some(out.as_any());
+        run(Arguments { out, places: &places, ..Arguments::new(inputs, Some(names), copying) })
     }
 }
 
@@ -142,8 +127,9 @@ impl PyBinding {
     }
 
     /// Forget the bound outputs. With none bound, a run gives them all, on the host.
-    fn clear_outputs(&self) {
-        let _dropped_after_unlocking = std::mem::take(&mut *lock(&self.outputs));
+    fn clear_outputs(&self, py: Python<'_>) -> PyResult<()> {
+        lock(&self.places).clear();
+        self.names.bind(py).del_slice(0, usize::MAX).map(|()| self.out.bind(py).clear())
     }
 
     /// Return once the devices are done with what is bound. Every run waits for them itself, before and after, so
@@ -184,8 +170,7 @@ impl PyBinding {
     }
 
     fn __repr__(&self, py: Python<'_>) -> String {
-        let outputs = lock(&self.outputs).clone();
-        let names = outputs.names.as_ref().map_or_else(|| "all".into(), |names| names.bind(py).to_string());
+        let names = if self.names.bind(py).is_empty() { "all".into() } else { self.names.bind(py).to_string() };
         format!("<corten.IoBinding {} -> {names}>", self.inputs.bind(py).keys())
     }
 }

@@ -108,7 +108,8 @@ pub fn import<'py>(object: &Bound<'py, PyAny>) -> PyResult<(Memory, Bound<'py, B
     let newer = keywords.copy()?;
     newer.set_item("max_version", (1, 1))?;
     let capsule = match object.call_method("__dlpack__", (), Some(&newer)) {
-        Err(error) if error.is_instance_of::<pyo3::exceptions::PyTypeError>(py) => {
+        // An older producer knows no such keyword. A subclass is a library's own refusal.
+        Err(error) if error.value(py).is_exact_instance_of::<pyo3::exceptions::PyTypeError>() => {
             object.call_method("__dlpack__", (), Some(&keywords))?
         }
         capsule => capsule?,

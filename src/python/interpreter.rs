@@ -5,6 +5,7 @@
 
 use std::{
     cell::Cell,
+    panic::{self, AssertUnwindSafe},
     sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
 };
 
@@ -13,12 +14,15 @@ use pyo3::{marker::Ungil, prelude::*};
 use super::imported;
 use crate::{
     engine::log,
-    process::{self, PerProcess, exit},
+    process::{self, PerProcess, exit, memory},
 };
 
 /// Calls into corten that have not returned. Changed only with the GIL held.
 static CALLS: PerProcess<AtomicUsize> = PerProcess::new();
 static PARKED: AtomicUsize = AtomicUsize::new(0);
+
+#[global_allocator]
+static ALLOCATOR: memory::WithReserve = memory::WithReserve::empty();
 
 struct Inside(&'static AtomicUsize);
 
@@ -37,11 +41,21 @@ pub fn enter<T>(py: Python<'_>, body: impl FnOnce() -> PyResult<T>) -> PyResult<
     if exit::must_yield() {
         py.detach(park);
     }
-    let result = body();
+    ALLOCATOR.refill();
+    let result = panic::catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|cause| Err(after_panic(cause)));
     if log::any_waiting() {
         emit_log(py)?;
     }
     result
+}
+
+/// PyO3 panics where Python has no memory for a new object.
+#[cold]
+fn after_panic(cause: Box<dyn std::any::Any + Send>) -> PyErr {
+    match cause.downcast_ref::<&str>() {
+        Some(&"PyObject pointer is null") => memory::shortage().into(),
+        _ => panic::resume_unwind(cause),
+    }
 }
 
 /// Runs `work` without the GIL. The caller is within [`enter`].

@@ -38,26 +38,14 @@ fn run_to_list<'py>(
     PyList::new(py, outputs)
 }
 
-/// The session of a class that Python initializes, and may give another.
-#[derive(Default)]
-struct Held(Mutex<Option<Py<PySession>>>);
-
-impl Held {
-    #[inline]
-    fn get<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PySession>> {
-        let held = lock(&self.0).as_ref().map(|session| session.bind(py).clone());
-        held.ok_or_else(|| pyo3::exceptions::PyAttributeError::new_err("no model has been loaded"))
-    }
-
-    fn set(&self, session: Py<PySession>) {
-        let _dropped_after_unlocking = lock(&self.0).replace(session);
-    }
+fn not_loaded() -> PyErr {
+    pyo3::exceptions::PyAttributeError::new_err("no model has been loaded")
 }
 
 /// The base of `compat.InferenceSession`.
 #[pyclass(frozen, subclass, module = "corten._corten")]
 #[derive(Default)]
-pub struct CompatSession(Held);
+pub struct CompatSession(Mutex<Option<Py<PySession>>>);
 
 impl CompatSession {
     #[inline]
@@ -68,7 +56,7 @@ impl CompatSession {
         options: Option<&Bound<'py, PyAny>>,
     ) -> PyResult<Bound<'py, PyList>> {
         let py = feed.py();
-        let session = self.0.get(py)?;
+        let session = self._session(py)?;
         let (session, signature) = (session.get(), session.get().core.signature());
         let options = options.map(|options| options.getattr(crate::python::interned!(py, "_native"))).transpose()?;
         let limits = Limits::new(options.as_ref().map(|options| options.cast::<PyRunOptions>()).transpose()?, None)?;
@@ -104,11 +92,11 @@ impl CompatSession {
 
     #[getter]
     fn _session<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PySession>> {
-        self.0.get(py)
+        lock(&self.0).as_ref().map(|session| session.bind(py).clone()).ok_or_else(not_loaded)
     }
 
     fn _use(&self, session: Py<PySession>) {
-        self.0.set(session);
+        let _dropped_after_unlocking = lock(&self.0).replace(session);
     }
 
     /// Compute the outputs that are named, or with `None` all of them, and return them as a list.
@@ -131,9 +119,8 @@ impl CompatSession {
 #[pyclass(frozen, subclass, module = "corten._corten")]
 #[derive(Default)]
 pub struct SortedCaller {
-    session: Held,
-    /// The places of the inputs, in order of their names.
-    order: std::sync::OnceLock<Vec<usize>>,
+    /// The session, and the places of its inputs in order of their names.
+    loaded: std::sync::OnceLock<(Py<PySession>, Vec<usize>)>,
 }
 
 #[pymethods]
@@ -147,25 +134,24 @@ impl SortedCaller {
     /// The session that runs the model.
     #[getter]
     fn session<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PySession>> {
-        self.session.get(py)
+        self.loaded.get().map(|(session, _)| session.bind(py).clone()).ok_or_else(not_loaded)
     }
 
     fn _use(&self, session: Py<PySession>) -> PyResult<()> {
         let inputs = session.get().core.signature().inputs();
         let mut order: Vec<_> = (0..inputs.len()).collect();
         order.sort_by_key(|&index| &inputs[index].name);
-        if self.order.set(order).is_err() {
+        if self.loaded.set((session, order)).is_err() {
             fail!(Config, "a Runner loads one model");
         }
-        self.session.set(session);
         Ok(())
     }
 
     fn __call__<'py>(&self, x: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyList>> {
         let py = x.py();
         enter(py, || {
-            let session = self.session.get(py)?;
-            let (session, order) = (session.get(), self.order.get().map_or(&[][..], Vec::as_slice));
+            let (session, order) =
+                self.loaded.get().map(|(session, order)| (session.get(), order)).ok_or_else(not_loaded)?;
             let values: SmallVec<[_; 4]> = match x.cast::<PyList>() {
                 Ok(list) => list.iter().collect(),
                 Err(_) if arrays::as_plain(x).is_none() && x.cast::<pyo3::types::PySequence>().is_ok() => {

@@ -166,8 +166,12 @@ fn for_each_text<'py>(
     const FEWEST_CUT: usize = 8;
     let joined = value.joined()?;
     let decode = |bytes| {
-        PyString::from_bytes(py, bytes)
-            .or_else(|_| -> PyResult<_> { fail!(Run, "output {name:?} holds text that is not UTF-8") })
+        PyString::from_bytes(py, bytes).or_else(|error| {
+            match error.is_instance_of::<pyo3::exceptions::PyUnicodeError>(py) {
+                true => fail!(Run, "output {name:?} holds text that is not UTF-8"),
+                false => Err(error),
+            }
+        })
     };
     let starts_a_character = |byte: &u8| byte & 0xc0 != 0x80;
     if joined.iter().len() < FEWEST_CUT

@@ -9,13 +9,13 @@ use super::{arrays, imported, interpreter::detach, options::Setting};
 use crate::{
     model::{Facts, Model},
     profile::{Node, Profiler},
-    session::Signature,
+    session::{Port, Signature},
     value::ValueType,
 };
 
 type Record<'py> = PyResult<Bound<'py, PyAny>>;
 
-pub fn value_infos<'py, 'a>(
+fn value_infos<'py, 'a>(
     py: Python<'py>,
     ends: impl Iterator<Item = (&'a String, &'a ValueType)>,
 ) -> PyResult<Vec<Bound<'py, PyAny>>> {
@@ -26,6 +26,10 @@ pub fn value_infos<'py, 'a>(
         imported!(py, "corten._records", "ValueInfo")?.call1(fields)
     };
     ends.map(record).collect()
+}
+
+pub fn ports<'py>(py: Python<'py>, ports: &[Port]) -> PyResult<Vec<Bound<'py, PyAny>>> {
+    value_infos(py, ports.iter().map(|port| (&port.name, &port.value_type)))
 }
 
 /// `signature` gives the ends of a model whose graph only the engine can read.
@@ -57,7 +61,7 @@ pub fn model_info<'py>(py: Python<'py>, model: &Model, signature: Option<&Signat
         }
     }
     for (side, ports) in signature.iter().flat_map(|it| [("inputs", it.inputs()), ("outputs", it.outputs())]) {
-        fields.set_item(side, value_infos(py, ports.iter().map(|port| (&port.name, &port.value_type)))?)?;
+        fields.set_item(side, self::ports(py, ports)?)?;
     }
     imported!(py, "corten._records", "ModelInfo")?.call((), Some(&fields))
 }
@@ -101,7 +105,7 @@ fn timing<'py>(
 
 pub fn profiling_results<'py>(py: Python<'py>, profiler: &Profiler) -> PyResult<Vec<Bound<'py, PyAny>>> {
     profiler
-        .executions()
+        .executions()?
         .iter()
         .map(|it| timing(py, &it.node, it.duration, &it.output_shapes, Some(it.run), 1))
         .collect()

@@ -104,10 +104,6 @@ pub fn copying(copy: Option<bool>, default: Copying) -> Copying {
     copy.map_or(default, |copy| if copy { Copying::Always } else { Copying::Never })
 }
 
-fn records<'py>(py: Python<'py>, ports: &[Port]) -> PyResult<Vec<Bound<'py, PyAny>>> {
-    enter(py, || records::value_infos(py, ports.iter().map(|port| (&port.name, &port.value_type))))
-}
-
 fn names(ports: &[Port]) -> Vec<&str> {
     ports.iter().map(|port| &*port.name).collect()
 }
@@ -230,19 +226,19 @@ impl PySession {
     /// The inputs, in the model's order.
     #[getter]
     fn inputs<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyAny>>> {
-        records(py, self.core.signature().inputs())
+        enter(py, || records::ports(py, self.core.signature().inputs()))
     }
 
     /// The outputs, in the model's order.
     #[getter]
     fn outputs<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyAny>>> {
-        records(py, self.core.signature().outputs())
+        enter(py, || records::ports(py, self.core.signature().outputs()))
     }
 
     /// Weights that a run may replace, by naming them among its inputs.
     #[getter]
     fn overridable_initializers<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyAny>>> {
-        records(py, self.core.signature().overridable_initializers())
+        enter(py, || records::ports(py, self.core.signature().overridable_initializers()))
     }
 
     /// The names of `inputs`.
@@ -277,7 +273,7 @@ impl PySession {
     /// Every option as a keyword of `Session`, with the defaults filled in. Changing the dict changes nothing.
     #[getter]
     fn config<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
-        session_keywords(py, &self.core.options_in_use())
+        enter(py, || session_keywords(py, &self.core.options_in_use()))
     }
 
     /// The absolute path of the model's file, or `None` for one loaded from memory.

@@ -4,7 +4,7 @@ use std::{ptr, time::Instant};
 
 use super::{Call, Control, Reason, frame::Frame};
 use crate::{
-    Error, ErrorKind, Result, Value,
+    Result, Value,
     capi::Status,
     error::fail,
     process::{self, exit},
@@ -21,7 +21,7 @@ impl Call {
             (None, Some((instance, runs))) => {
                 let outcome = self.enter_engine(&instance, None);
                 self.frame.shortcut = (runs > 1).then(|| (instance, runs - 1));
-                outcome.map_err(failure)
+                outcome.map_err(|status| self.failure(status))
             }
             (None, None) => self.run_among(&Control::new(None, None)?, 0),
             (Some(control), _) => self.run_among(control, self.loaded.queue.waiting()),
@@ -52,8 +52,9 @@ impl Call {
         });
         self.frame.has_adapters = control.settings().is_some_and(|settings| !settings.adapters.is_empty());
         let start = Instant::now();
-        let outcome =
-            begun.and_then(|begun| self.enter_engine(&route.instance, Some(begun.engine_options)).map_err(failure));
+        let outcome = begun.and_then(|begun| {
+            self.enter_engine(&route.instance, Some(begun.engine_options)).map_err(|status| self.failure(status))
+        });
         let work = Work { took: start.elapsed(), input_bytes: self.input_bytes, sure: self.is_predictable() };
 
         let lesson = loaded.router.end(self.frame.key, &route, work, outcome.is_ok());
@@ -117,11 +118,4 @@ impl Call {
         }
         Ok(())
     }
-}
-
-#[cold]
-fn failure(status: Status) -> Error {
-    let about_an_input = ["Unexpected input data type", "input with name:", "Input with name:", "Missing Input:"];
-    let is_input = about_an_input.iter().any(|words| status.text.contains(words));
-    Error::from_engine(if is_input { ErrorKind::Input } else { ErrorKind::Run }, status)
 }

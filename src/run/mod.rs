@@ -4,6 +4,7 @@ mod call;
 mod control;
 mod deadline;
 mod execute;
+mod failure;
 mod frame;
 mod options;
 mod stop;

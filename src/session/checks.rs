@@ -31,10 +31,10 @@ fn check_weight(model: &Model, option: &str, name: &str, value: &Constant) -> Re
         fail!(Config, "{option} has {name:?}, but the model has no such initializer; {}", suggestion(name, names));
     };
     if tensor.element != value.element().onnx_code()
-        || !tensor.dims.iter().map(|&size| size as usize).eq(value.shape().iter().copied())
+        || !tensor.integers.iter().map(|&size| size as usize).eq(value.shape().iter().copied())
     {
         let element = crate::Element::from_onnx_code(tensor.element).map_or("?", crate::Element::name);
-        let (wanted, got) = (bracketed(&tensor.dims), bracketed(value.shape()));
+        let (wanted, got) = (bracketed(&tensor.integers), bracketed(value.shape()));
         fail!(Config, "{option}[{name:?}] must be {element} {wanted}, got {} {got}", value.element());
     }
     Ok(())

@@ -1,6 +1,6 @@
 //! From a model and options to the engine's session.
 
-use std::{path::Path, sync::Once};
+use std::{cell::Cell, path::Path, sync::Once};
 
 use super::{
     Instance, OptimizationLevel, Options, Place, Signature, checks,
@@ -15,9 +15,9 @@ use crate::{
         optimized::{MODEL_FILE, Slot, WEIGHTS_FILE},
     },
     capi::session::{EngineSession, ModelInput},
-    engine::{self, Engine, LogLevel, Turn, log},
+    engine::{self, Engine, LogLevel, log},
     error::Blame,
-    model::Model,
+    model::{Model, zipmap::Unzipped},
     process::{self, exit},
     system,
 };
@@ -27,6 +27,8 @@ pub(super) struct Loader<'a> {
     engine: &'static Engine,
     model: &'a Model,
     options: &'a Options,
+    /// What the signature must hide, once the model has been rewritten. A load from the cache does not do that.
+    unzipped: Cell<Option<Option<Unzipped>>>,
 }
 
 /// The engine's session, and the providers that it uses.
@@ -36,12 +38,12 @@ impl<'a> Loader<'a> {
     /// Calls `work` where no fork or exit can cut across it.
     pub fn with<T>(model: &'a Model, options: &'a Options, work: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
         let engine = engine::started()?;
-        let _turn = options.providers.iter().find_map(|provider| Turn::for_provider(&provider.name));
+        let _turn = options.device_turn();
         let _no_fork = process::hold_off_fork();
         let _inside = exit::enter_engine()?;
         model.verify()?;
         checks::check(model, options)?;
-        work(&Self { engine, model, options })
+        work(&Self { engine, model, options, unzipped: Cell::new(None) })
     }
 
     /// Gives the session, its signature and its providers.
@@ -56,7 +58,10 @@ impl<'a> Loader<'a> {
         }?;
         static GUARDED: Once = Once::new();
         GUARDED.call_once(exit::guard);
-        let signature = Signature::read(&session, rewrite(self.model, self.options)?.1)?;
+        let signature = Signature::read(
+            &session,
+            self.unzipped.take().map_or_else(|| rewrite(self.model, self.options).map(|it| it.1), Ok)?,
+        )?;
         Ok((self.instance(session), signature, providers))
     }
 
@@ -153,7 +158,9 @@ impl<'a> Loader<'a> {
     }
 
     fn open_plain(&self, options: &Options, mut entries: Entries) -> Result<Opened> {
-        let copy = PrivateCopy::new(self.model, self.options, rewrite(self.model, self.options)?.0)?;
+        let (patch, unzipped) = rewrite(self.model, self.options)?;
+        self.unzipped.set(Some(unzipped));
+        let copy = PrivateCopy::new(self.model, self.options, patch)?;
         let directly = if self.model.directly { "1" } else { "0" };
         entries.push(("session.load_model_format", if self.model.is_ort_format() { "ORT" } else { "ONNX" }.into()));
         entries.push(("session.use_ort_model_bytes_directly", directly.into()));
@@ -167,6 +174,11 @@ impl<'a> Loader<'a> {
 
     fn open(&self, input: ModelInput, options: &Options, entries: Entries) -> Result<Opened> {
         let (builder, mut providers) = configure::builder(self.engine, options, entries)?;
+        if options.independent_thread_pool {
+            engine::try_threads(
+                options.intra_threads - 1 + if options.parallel_execution { options.inter_threads - 1 } else { 0 },
+            )?;
+        }
         let session = EngineSession::create(&self.engine.environment, builder, input).map_err(|status| {
             // The engine starts a provider only now, and has no code that says so.
             let text = status.text.to_lowercase();

@@ -16,6 +16,7 @@ use super::{
 };
 use crate::{
     Result,
+    cache::Scratch,
     engine::{self, LogLevel, Turn, log},
     model::Model,
     pool::{self, Queue, Room},
@@ -150,11 +151,7 @@ impl Loaded {
 
     #[inline]
     pub fn take_turn(&self) -> Option<(Option<Turn>, MutexGuard<'_, ()>)> {
-        self.turn.as_ref().map(|turn| (self.device_turn(), lock(turn)))
-    }
-
-    fn device_turn(&self) -> Option<Turn> {
-        self.options.providers.iter().find_map(|provider| Turn::for_provider(&provider.name))
+        self.turn.as_ref().map(|turn| (self.options.device_turn(), lock(turn)))
     }
 
     pub fn close(&self) {
@@ -179,11 +176,12 @@ impl Deref for Loaded {
 
 impl Drop for Loaded {
     fn drop(&mut self) {
-        let _turn = self.device_turn();
+        let _turn = self.options.device_turn();
         let _no_fork = process::hold_off_fork();
         if let (true, Ok(_inside)) = (self.is_ours(), exit::enter_engine()) {
             // SAFETY: `parts` is not used again.
             unsafe { ManuallyDrop::drop(&mut self.parts) };
+            Scratch::remove_leftovers();
         }
     }
 }

@@ -7,7 +7,7 @@ use ort::session::builder::{BuilderResult, PrepackedWeights, SessionBuilder};
 
 use crate::{
     Result,
-    engine::{self, Device, Engine, LogLevel, Provider},
+    engine::{self, Device, Engine, LogLevel, Provider, Turn},
     model::{External, Model},
     value::Constant,
     words::choice,
@@ -151,7 +151,12 @@ impl Options {
         Self { optimized_model_path: None, ..self.clone() }
     }
 
-    pub(super) fn is_cpu_only(&self) -> bool {
+    /// Waits until the providers' device may be used.
+    pub(super) fn device_turn(&self) -> Option<Turn> {
+        self.providers.iter().find_map(|provider| Turn::for_provider(&provider.name))
+    }
+
+    pub(crate) fn is_cpu_only(&self) -> bool {
         self.providers.iter().all(Provider::is_cpu)
     }
 }

@@ -36,9 +36,9 @@ impl Session {
     pub fn estimated_memory(&self, shapes: &Shapes) -> Result<Option<u128>> {
         let model = self.model()?;
         let is_fixed = |dims: &[Dim]| dims.iter().all(|dim| matches!(dim, Dim::Fixed(_)));
+        let given: std::collections::HashSet<_> = shapes.iter().map(|(name, _)| name).collect();
         let is_settled = |port: &super::Port| {
-            shapes.iter().any(|(name, _)| *name == port.name)
-                || port.value_type.leaf().and_then(|leaf| leaf.1).is_some_and(is_fixed)
+            given.contains(&port.name) || port.value_type.leaf().and_then(|leaf| leaf.1).is_some_and(is_fixed)
         };
         if model.is_ort_format() || !self.signature().inputs().iter().all(is_settled) {
             return model.estimated_memory(shapes);

@@ -9,6 +9,8 @@ use crate::{
     words::{bracketed, suggestion},
 };
 
+const LONGEST_QUOTED: usize = 500;
+
 /// What a model says of itself.
 #[derive(Debug, Clone)]
 pub struct Metadata {
@@ -119,7 +121,10 @@ impl Signature {
 fn find(side: &str, name: &str, indices: &HashMap<String, usize>, ports: &[Port]) -> Result<usize> {
     match indices.get(name) {
         Some(&index) => Ok(index),
-        None => fail!(Input, "the model has no {side} {name:?}; {}", suggestion(name, ports.iter().map(|p| &*p.name))),
+        None => {
+            let name: String = name.chars().take(LONGEST_QUOTED).collect();
+            fail!(Input, "the model has no {side} {name:?}; {}", suggestion(&name, ports.iter().map(|p| &*p.name)))
+        }
     }
 }
 

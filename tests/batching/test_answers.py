@@ -141,7 +141,7 @@ def test_a_fixed_axis_is_not_cut_because_it_has_the_padded_size():
     session = corten.Session(
         models.rowwise(*nodes, weights=AXIS_1, shape=RAGGED, out_shape=["batch", 4])
     )
-    batcher = corten.Batcher(session, pad={"x": 0}, max_batch_size=2, max_delay=1, verify=False)
+    batcher = corten.Batcher(session, pad={"x": 0}, max_batch_size=2, max_delay=0.05, verify=False)
     requests = [{"x": models.rows(1, 3 + seed % 2, seed)} for seed in range(60)]
     for pair in zip(requests[::2], requests[1::2], strict=True):
         assert_each_as_alone(session, pair, gather(batcher, pair))
@@ -262,9 +262,9 @@ def test_a_model_that_gains_nothing_is_seldom_merged():
 def test_a_lone_request_waits_only_for_max_delay():
     session = corten.Session(models.small_mlp())
     for delay in (0, 0.3):
-        start = time.monotonic()
+        start = time.perf_counter()
         corten.Batcher(session, max_delay=delay).run(models.rows(1, 32))
-        assert delay <= time.monotonic() - start < delay + 0.25
+        assert delay <= time.perf_counter() - start < delay + 0.25
 
 
 def test_an_odd_length_is_not_starved():

@@ -61,7 +61,9 @@ def test_run_reads_and_writes_arrays():
         )
         peer.assert_same(np.load("d.npy"), np.float32(a - b))
         assert shown["outputs"]["difference"]["values"] == [-9, "-inf"]
-    assert facts("run", "two.onnx", "-i", "a.npy")["inputs"] == {"a": [2], "b": [2]}
+    assert facts("run", "two.onnx", "-i", "a.npy", "--make-up")["inputs"] == {"a": [2], "b": [2]}
+    with pytest.raises(corten.InputError, match="lack the inputs"):
+        cli("run", "two.onnx", "-i", "a.npy")
 
 
 def test_shapes_can_be_chosen():
@@ -113,6 +115,7 @@ def test_doctor_says_why_a_provider_is_missing():
     assert report["engine"]["version"] in cli("doctor")
 
 
+@pytest.mark.linux
 def test_cache_lists_and_clears_both_kinds(cache):
     with web.serve() as server:
         server.routes["/m.onnx"] = models.small_mlp()
@@ -137,7 +140,7 @@ def test_cache_lists_and_clears_both_kinds(cache):
         ("run two.onnx -i two.onnx", "not an .npy"),
         ("run two.onnx -i nope.npy", "nope.npy"),
         ("run two.onnx -o all.npy", "must end in .npz"),
-        ("run two.onnx --shape a=2 --shape b=3", "do not suit"),
+        ("run two.onnx --shape a=2 --shape b=3", "has 3 along"),
         ("bench two.onnx -p cuda", "onnxruntime-gpu"),
         ("infos", "No such command"),
     ],

@@ -175,6 +175,7 @@ def test_external_weights_come_from_beside_the_model(server, tmp_path):
         assert len(server.requests) == 1
 
 
+@pytest.mark.linux
 def test_certificates_are_checked_against_the_systems(tmp_path, monkeypatch):
     authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     authority.issue_cert("127.0.0.1").configure_cert(tls)

@@ -115,6 +115,7 @@ def test_external_data_supplies_files_or_tensors(tmp_path):
         corten.Session(bare, external_data={"weights.bin": b"short"})
 
 
+@pytest.mark.linux
 def test_weights_may_not_link_out_of_the_folder(tmp_path):
     (folder := tmp_path / "model").mkdir()
     path = models.save_with_external_weights(models.small_mlp(), folder / "m.onnx")

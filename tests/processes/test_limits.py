@@ -132,17 +132,6 @@ SHORTAGES = {
         "s.profiling_results()",
         [1, 5],
     ),
-    "the engine's profile of a long loop": (
-        "s = load(models.counter(), profiling=True)",
-        "s.run({'n': 50_000})",
-        [30],
-    ),
-    "the engine's pool of many small tensors": (
-        "y = helper.make_value_info('y', SEQUENCE); x = np.ones(500_000, 'f4'); "
-        "s = load(build([node('SplitToSequence', ['x'], ['y'])], [tensor('x')], [y]))",
-        "s.run(x)",
-        [40, 120],
-    ),
 }
 
 

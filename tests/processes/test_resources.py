@@ -25,6 +25,7 @@ def test_threads_follow_the_affinity_mask_and_are_not_pinned():
     assert child.run(COUNT, prelude=child.PRELUDE + one_core) == "1"
 
 
+@pytest.mark.linux
 def test_threads_follow_the_cgroup_quota(tmp_path):
     """The child sees a folder of ours as its cgroup, in a mount namespace of its own."""
     if subprocess.run(["unshare", "--mount", "true"], capture_output=True).returncode:

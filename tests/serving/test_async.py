@@ -1,13 +1,13 @@
 import asyncio
 import gc
 import itertools
-import os
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import psutil
 import pytest
-import uvloop
 
 import corten
 import models
@@ -15,12 +15,31 @@ import peer
 
 ENDLESS = {"n": 2**60}
 # A session runs this many at once, at most.
-WORKERS = max(2, len(os.sched_getaffinity(0)))
+WORKERS = max(2, corten._corten.allowed_cores())
 
 
-@pytest.fixture(params=[asyncio.run, uvloop.run], ids=["asyncio", "uvloop"])
-def run(request):
-    return lambda main: request.param(main())
+class LoopWithoutReaders(asyncio.SelectorEventLoop):
+    """Like the default loop of Windows."""
+
+    def add_reader(self, *_):
+        raise NotImplementedError
+
+
+@pytest.fixture(params=["asyncio", "another"] + ["no readers"] * (sys.platform != "win32"))
+def new_loop(request):
+    if request.param == "another":
+        is_windows = sys.platform == "win32"
+        return asyncio.SelectorEventLoop if is_windows else __import__("uvloop").new_event_loop
+    return asyncio.new_event_loop if request.param == "asyncio" else LoopWithoutReaders
+
+
+@pytest.fixture
+def run(new_loop):
+    def run(main):
+        with asyncio.Runner(loop_factory=new_loop) as runner:
+            return runner.run(main())
+
+    return run
 
 
 @pytest.fixture
@@ -270,17 +289,19 @@ def test_several_loops_in_several_threads(run, counter):
         assert list(pool.map(serve, range(8))) == [list(range(200))] * 8
 
 
-@pytest.mark.parametrize("new_loop", [asyncio.new_event_loop, uvloop.new_event_loop])
 def test_closing_a_loop_stops_its_runs_and_leaks_no_socket(counter, new_loop):
     def abandon():
         loop = new_loop()
         tasks = [loop.create_task(counter.run_async(ENDLESS)) for _ in range(WORKERS + 2)]
         loop.run_until_complete(asyncio.sleep(0.02))
         loop.close()
+        if new_loop is LoopWithoutReaders:
+            # Its pending read is in a cycle, which that of Windows is not.
+            gc.collect()
         assert goes_idle()
         del tasks, loop
         gc.collect()
-        return len(os.listdir("/proc/self/fd"))
+        return getattr(psutil.Process(), "num_handles" if sys.platform == "win32" else "num_fds")()
 
     assert abandon() >= abandon()
     assert asyncio.run(counter.run_async({"n": 2}))["y"] == 2

@@ -1,3 +1,4 @@
+import shutil
 from pathlib import Path
 
 import pytest
@@ -7,7 +8,7 @@ import corten
 import models
 import peer
 
-PEERS_LIBRARY = next(Path(peer.onnxruntime.__file__).parent.glob("capi/libonnxruntime.so*"))
+PEERS_LIBRARY = next(Path(peer.onnxruntime.__file__).parent.glob("capi/*onnxruntime.*"))
 
 
 def test_the_bundled_engine_runs_beside_a_plain_onnxruntime():
@@ -65,7 +66,7 @@ def test_the_engine_cannot_change_once_it_runs():
 def test_an_accelerator_build_is_used_if_new_enough(tmp_path, version, origin):
     (tmp_path / "onnxruntime" / "capi").mkdir(parents=True)
     (tmp_path / "onnxruntime" / "__init__.py").write_text("raise SystemExit('imported')")
-    (tmp_path / "onnxruntime" / "capi" / PEERS_LIBRARY.name).symlink_to(PEERS_LIBRARY)
+    shutil.copy(PEERS_LIBRARY, tmp_path / "onnxruntime" / "capi")
     (tmp_path / f"onnxruntime_gpu-{version}.dist-info").mkdir()
     code = f"sys.path.insert(0, {str(tmp_path)!r}); print(corten.engine_info().origin)"
     assert child.run(code) == origin

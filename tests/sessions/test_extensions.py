@@ -20,6 +20,7 @@ def extensions_library():
     return next(folder.glob("_extensions_pydll*.so"))
 
 
+@pytest.mark.linux
 def test_an_operator_library(caplog):
     upper = node("StringUpper", ["x"], ["y"], domain="ai.onnx.contrib")
     model = models.rowwise(upper, shape=["n"], dtype=object, domains=["ai.onnx.contrib"])

@@ -42,6 +42,7 @@ def test_from_a_path_or_a_file(path, monkeypatch):
         check(corten.Session(file))
 
 
+@pytest.mark.linux
 def test_a_path_that_is_not_utf8(tmp_path):
     path = tmp_path / os.fsdecode(b"\xff.onnx")
     path.write_bytes(MODEL)
@@ -97,6 +98,7 @@ def test_external_weights_come_from_beside_the_model(tmp_path):
         corten.Session(path)
 
 
+@pytest.mark.linux
 def test_the_symbolic_links_of_a_hugging_face_cache(tmp_path):
     blobs, snapshot = tmp_path / "blobs", tmp_path / "snapshots" / "main"
     blobs.mkdir()
@@ -156,6 +158,7 @@ def test_an_error_says_what_the_file_is(path, what):
         corten.Session(MISTAKES[what])
 
 
+@pytest.mark.linux
 def test_sources_that_are_no_model_file(path):
     os.mkfifo(path.with_name("pipe"))
     with path.open() as text:

@@ -139,11 +139,11 @@ def test_terminated_options_stop_even_the_quickest_run(session):
 
 
 def test_timeout():
-    session, start = corten.Session(models.counter()), time.monotonic()
+    session, start = corten.Session(models.counter()), time.perf_counter()
     for timeout in (0.05, 0, -1):
         with pytest.raises(corten.RunTimeout):
             session.run({"n": 2**60}, timeout=timeout)
-    assert time.monotonic() - start >= 0.05
+    assert time.perf_counter() - start >= 0.05
     for timeout in (60, 1e300, float("inf")):
         assert session.run({"n": 3}, timeout=timeout)["y"] == 3
     with pytest.raises(corten.ConfigError, match="nan"):

@@ -108,8 +108,9 @@ def test_infinity_and_nan_pass_where_the_type_has_them():
         np.testing.assert_array_equal(same("float32", np.array([*special, 1e-60])), [*special, 0])
     with pytest.raises(corten.InputError, match="inf"):
         corten.Session(models.pass_through(ml_dtypes.float8_e4m3fn)).run(np.array(special))
-    with pytest.raises(corten.InputError, match="out-of-range"):
-        same("float64", np.array([np.finfo(np.longdouble).max]))
+    if np.dtype(np.longdouble).itemsize > 8:
+        with pytest.raises(corten.InputError, match="out-of-range"):
+            same("float64", np.array([np.finfo(np.longdouble).max]))
 
 
 @pytest.mark.parametrize("name", EXTENDED)
@@ -199,7 +200,7 @@ def endless():
         ("float32", np.zeros(1, "f4,f4"), "f0"),
         ("float32", np.zeros(1, "datetime64[s]"), "datetime64"),
         ("float32", ["1"], "a str"),
-        ("float32", [1, None], r"None at index \[1\]"),
+        ("float32", [1, None], r"None.*NaN.* at index \[1\]"),
         ("float32", None, "got None"),
         ("float32", {1: 2}, "a dict"),
         ("float32", [[1], [1, 2]], "ragged"),

@@ -61,7 +61,7 @@ _files = click.option(
     "files",
     multiple=True,
     metavar="[INPUT=]FILE",
-    help="An .npy file for one input, or an .npz file for several. Other inputs are made up.",
+    help="An .npy file for one input, or an .npz file for several.",
 )
 providers = click.option(
     "-p", "--provider", "providers", multiple=True, help="A provider, such as cuda."

@@ -17,10 +17,18 @@ _IMAGE_SIZES = (224, 640, 256, 64, 32, 512, 1)
 
 
 def build(
-    session: Session, files: Sequence[str], dims: dict[str, int], shapes: Shapes
+    session: Session,
+    files: Sequence[str],
+    dims: dict[str, int],
+    shapes: Shapes,
+    make_up: bool = True,
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """Give inputs that the model accepts, and the outputs of the run that showed it."""
     given, ends = _read(session, files), session.inputs
+    needed = [end for end in ends if end.name not in given and end.kind != "optional"]
+    if needed and not make_up:
+        missing = [end.name for end in needed]
+        raise InputError(f"the files lack the inputs {missing}; give them, or pass --make-up")
     named = {axis for end in ends for axis in end.shape or () if isinstance(axis, str)}
     for option, names, known in [
         ("--dim", [*dims], [*{"batch", *named}]),
@@ -44,7 +52,6 @@ def build(
         if chosen in tried:
             continue
         tried.append(chosen)
-        needed = [end for end in ends if end.name not in given and end.kind != "optional"]
         feed = {end.name: _make_up(end, chosen) for end in needed} | given
         try:
             return feed, session.run(feed)
@@ -64,7 +71,10 @@ def _read(session: Session, files: Sequence[str]) -> dict[str, Any]:
             loaded = np.load(path)
             arrays = {name: loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
         except (ValueError, EOFError, zipfile.BadZipFile):
-            raise InputError(f"{path} is not an .npy or .npz file of numbers or text") from None
+            hint = "save text with .astype(str), not as objects"
+            raise InputError(
+                f"{path} is not an .npy or .npz file of numbers or text; {hint}"
+            ) from None
         for key, array in arrays.items():
             # Arrays with no name of their own fill the inputs in order.
             if key is None or (key not in names and re.fullmatch(r"arr_\d+", key)):

@@ -18,6 +18,7 @@ _MOST_IN_JSON = 1000
     "-o", "--output", metavar="FILE", help="Save the outputs: .npz for all, .npy for one."
 )
 @click.option("--only", multiple=True, metavar="OUTPUT", help="Give just this output.")
+@click.option("--make-up", is_flag=True, help="Make up the inputs that the files lack.")
 @arguments.providers
 @arguments.threads
 @arguments.as_json
@@ -25,12 +26,13 @@ def run(
     model: str,
     output: str | None,
     only: tuple[str, ...],
+    make_up: bool,
     providers: tuple[str, ...],
     threads: int | None,
     as_json: bool,
     **sources: Any,
 ) -> None:
-    """Run a model once, and show or save its outputs."""
+    """Run a model once, and show or save its outputs. With no files, the inputs are made up."""
     from . import feed
 
     session = Session(model, providers=providers, intra_threads=threads)
@@ -39,7 +41,7 @@ def run(
         raise InputError(f"the model has no output {unknown[0]!r}; it has {session.output_names}")
     if output and not output.endswith((".npz", ".npy") if len(names) == 1 else ".npz"):
         raise InputError(f"{output} must end in .npz, or in .npy for one output; there are {names}")
-    inputs, results = feed.build(session, **sources)
+    inputs, results = feed.build(session, **sources, make_up=make_up or not sources["files"])
     arrays = {name: _as_array(results[name]) for name in names}
     if output:
         _save(output, arrays)
@@ -83,7 +85,7 @@ def _describe(array: Any) -> tuple[str, str]:
         f"{it:.4g}" if isinstance(it, float) else str(it)
         for it in array.flat[:_MOST_SHOWN].tolist()
     )
-    dtype = "maps" if array.dtype.names else array.dtype
+    dtype = f"maps of {array.dtype.names[:_MOST_SHOWN]}" if array.dtype.names else array.dtype
     return f"{dtype} {list(array.shape)}", first + (", ..." if array.size > _MOST_SHOWN else "")
 
 

@@ -20,6 +20,8 @@ const MOST_AHEAD: usize = 1024;
 const MOST_BYTES: usize = 64 << 20;
 /// Instant requests are read, run and yielded this many at a time.
 const MOST_GATHERED: usize = 64;
+/// Until one answer has shown how large they are.
+const MOST_BEFORE_AN_ANSWER: usize = 8;
 
 enum Item {
     Submitted(Pending),
@@ -42,6 +44,7 @@ pub struct Answers {
     input_bytes: usize,
     /// A running mean; `None` before the first answer.
     output_bytes: Option<usize>,
+    answered: usize,
 }
 
 impl Answers {
@@ -64,12 +67,14 @@ impl Answers {
             window: VecDeque::new(),
             input_bytes: 0,
             output_bytes: None,
+            answered: 0,
         })
     }
 
     fn has_room(&self) -> bool {
         let most = match (self.window.back(), self.output_bytes) {
-            (Some((Item::Gathered(_), _)), _) | (_, None) => MOST_GATHERED,
+            (Some((Item::Gathered(_), _)), _) => MOST_GATHERED,
+            (_, None) => MOST_BEFORE_AN_ANSWER,
             _ => MOST_AHEAD,
         };
         let bytes = self.input_bytes + self.window.len() * self.output_bytes.unwrap_or(0);
@@ -154,6 +159,12 @@ impl Answers {
             self.output_bytes = Some(self.output_bytes.map_or(bytes, |mean| (7 * mean + bytes) / 8));
             self.batcher.get().session.get().finish(py, Ok(&mut call), &Loans::default())
         });
+        self.answered += 1;
+        if let Err(error) = &answer {
+            error
+                .value(py)
+                .call_method1("add_note", (format!("in request {} of map, counting from 0", self.answered - 1),))?;
+        }
         match answer {
             Err(error) if self.return_exceptions && !self.batcher.get().core.is_closed() => {
                 Ok(Some(error.into_value(py).into_bound(py).into_any()))

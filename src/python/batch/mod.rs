@@ -48,7 +48,10 @@ fn tensors(option: &str, mapping: &Bound<'_, PyAny>, signature: &Signature) -> P
 #[pymethods]
 impl PyBatcher {
     #[new]
-    #[pyo3(signature = (session, **options))]
+    #[pyo3(
+        signature = (session, **options),
+        text_signature = "(session, *, max_batch_size=None, max_delay=0.0, max_queue=100000, max_queue_bytes=1073741824, pad=None, trim=None, axes=None, state=None, verify=True)"
+    )]
     fn new(session: &Bound<'_, PySession>, options: Option<&Bound<'_, PyDict>>) -> PyResult<Self> {
         let (py, core) = (session.py(), &session.get().core);
         enter(py, || {
@@ -92,9 +95,10 @@ impl PyBatcher {
                     (call, loans) = prepare(Copying::Always)?;
                 }
                 let (request, control) = (self.core.describe(&call)?, limits.control(limits.deadline())?);
-                let (mut pending, deliver) = Pending::new(&control);
-                self.core.submit(call, request, control, deliver)?;
-                return session.finish_step(py, pending.wait(py)?, &loans, None);
+                let (outcome, ()) = Pending::wait_for(py, control, |control, deliver| {
+                    self.core.submit(call, request, control, deliver)
+                })?;
+                return session.finish_step(py, outcome, &loans, None);
             };
             session.finish(py, ran.map(|()| &mut call), &loans)
         })

@@ -45,9 +45,9 @@ impl PyStream {
         enter(py, || {
             let (call, loans) = session.prepare(py, self.arguments(inputs, outputs), &limits)?;
             let control = limits.control(limits.deadline())?;
-            let (mut pending, deliver) = Pending::new(&control);
-            let turn = self.core.submit(call, control, deliver)?;
-            session.finish_step(py, pending.wait(py)?, &loans, Some(turn))
+            let (outcome, turn) =
+                Pending::wait_for(py, control, |control, deliver| self.core.submit(call, control, deliver))?;
+            session.finish_step(py, outcome, &loans, Some(turn))
         })
     }
 

@@ -37,6 +37,12 @@ pub fn checked<'py>(array: &Array<'py>, element: Element) -> Fed<Array<'py>> {
             widened(array, |value: f64| limits.hold(value))?
         }
         (Some(Class::Complex), _, Class::Complex) => check_in_python(array, element).map(|()| array.clone())?,
+        // Tables give an integer column that has nulls as floats.
+        (Some(Class::Float), Some(_), _)
+            if array.call_method1("__ne__", (array,))?.call_method0("any")?.is_truthy()? =>
+        {
+            return Err(Refusal::Got(format!("{} with missing values (NaN)", arrays::describe(array))));
+        }
         _ => return Err(Refusal::Got(arrays::describe(array))),
     };
     Ok(arrays::pack_as(&source, wanted)?)

@@ -15,6 +15,7 @@ use super::{
 };
 use crate::{
     Call, Element, Value,
+    process::memory,
     python::{
         arrays::{self, Array},
         errors::a_type,
@@ -149,7 +150,11 @@ impl Feeder {
             None => {
                 let array = as_array(object)?;
                 if !self.as_given && !wanted.allows_shape(array.shape()) {
-                    return Err(Refusal::Got(arrays::describe(&array)));
+                    // Without this, a dtype that would be converted looks like the cause.
+                    let converts =
+                        arrays::class_of(&array.dtype()) == Some(element.class()) && !arrays::holds(&array, element)?;
+                    let hint = if converts { "; the dtype would do, but not the shape" } else { "" };
+                    return Err(Refusal::Got(arrays::describe(&array) + hint));
                 } else if arrays::is_packed(&array) && arrays::holds(&array, element)? {
                     return Ok(array);
                 } else if self.copying == Copying::Never {
@@ -180,6 +185,7 @@ impl Feeder {
         if self.written.iter().any(|written| written.start < span.end.addr() && span.start.addr() < written.end) {
             self.may_copy("an array that shares memory with `out`")?;
         } else if self.copying != Copying::Always && !bytes.is_empty() {
+            self.lent.try_reserve(1).map_err(|_| memory::shortage())?;
             self.lent.push(array.clone().into_any().unbind());
             // SAFETY: the array is packed and of this type, and `lent` keeps it alive until the run is over.
             return Ok(unsafe { Value::borrow(element, array.shape(), arrays::memory(array).cast()) }?);
@@ -197,7 +203,8 @@ impl Feeder {
             let value = self.value(&item?, any_shape.as_ref().unwrap_or(item_type));
             value.map_err(|refusal| refusal.within(format_args!("item {index}")))
         };
-        let items = object.try_iter()?.enumerate().map(item).collect::<Fed<Vec<_>>>()?;
+        let mut items = memory::vec_for(object.len()?)?;
+        object.try_iter()?.enumerate().map(item).try_for_each(|value| value.map(|value| items.push(value)))?;
         match item_type.element() {
             Some(element) if items.is_empty() => Ok(empty_sequence(element)?),
             _ => Ok(Value::sequence(&items)?),

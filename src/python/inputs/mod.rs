@@ -40,17 +40,21 @@ pub fn feed<'py>(
     if let Ok(named) = inputs.cast_exact::<PyDict>() {
         feed_named(call, signature, keys, named, feeder)
     } else if arrays::as_plain(inputs).is_some() {
-        feed_positional(call, signature, std::slice::from_ref(inputs), feeder)
+        feed_positional(call, signature, [inputs.clone()].into_iter(), feeder)
     } else if let Ok(list) = inputs.cast::<PyList>() {
-        feed_positional(call, signature, &list.iter().collect::<Vec<_>>(), feeder)
+        feed_positional(call, signature, list.iter(), feeder)
     } else if let Ok(tuple) = inputs.cast::<PyTuple>() {
-        feed_positional(call, signature, &tuple.iter().collect::<Vec<_>>(), feeder)
+        feed_positional(call, signature, tuple.iter(), feeder)
     } else if let Ok(mapping) = inputs.cast::<PyMapping>() {
         let named = PyDict::new(inputs.py());
         named.update(mapping)?;
         feed_named(call, signature, keys, &named, feeder)
+    } else if signature.inputs().len() > 1 && inputs.hasattr(super::interned!(inputs.py(), "columns"))? {
+        let ends = super::records::ports(inputs.py(), signature.inputs())?;
+        let named = imported!(inputs.py(), "corten._tables", "by_input")?.call1((inputs, ends))?;
+        feed_named(call, signature, keys, named.cast()?, feeder)
     } else {
-        feed_positional(call, signature, std::slice::from_ref(inputs), feeder)
+        feed_positional(call, signature, [inputs.clone()].into_iter(), feeder)
     }
 }
 
@@ -82,13 +86,14 @@ fn feed_named(
     Ok(())
 }
 
-fn feed_positional(
+fn feed_positional<'py>(
     call: &mut Call,
     signature: &Signature,
-    values: &[Bound<'_, PyAny>],
+    values: impl ExactSizeIterator<Item = Bound<'py, PyAny>>,
     feeder: &mut Feeder,
 ) -> PyResult<()> {
-    let ports = signature.inputs();
+    let (ports, given) = (signature.inputs(), values.len());
+    let values: smallvec::SmallVec<[_; 4]> = values.take(ports.len() + 1).collect();
     let takes_a_tensor = |index: usize| ports.get(index).is_none_or(|port| port.value_type.element().is_some());
     if let Some((_, value)) =
         values.iter().enumerate().find(|(index, value)| takes_a_tensor(*index) && is_literal(value))
@@ -100,16 +105,11 @@ fn feed_positional(
             "inputs without names must be arrays, got {got}; for Python values use a mapping: {{{name:?}: ...}}"
         );
     }
-    if values.len() != ports.len() {
+    if given != ports.len() {
         let (count, names) = (ports.len(), quoted(ports.iter().map(|port| &*port.name)));
-        fail!(
-            Input,
-            "the model takes {count} input{} ({names}), got {}",
-            if count == 1 { "" } else { "s" },
-            values.len()
-        );
+        fail!(Input, "the model takes {count} input{} ({names}), got {given}", if count == 1 { "" } else { "s" });
     }
-    ports.iter().zip(values).enumerate().try_for_each(|(index, (port, value))| feeder.feed(call, index, port, value))
+    ports.iter().zip(&values).enumerate().try_for_each(|(index, (port, value))| feeder.feed(call, index, port, value))
 }
 
 /// `object` as a packed array in native byte order, with its element, if it is an array of a type that ONNX has.

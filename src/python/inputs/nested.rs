@@ -9,6 +9,7 @@ use pyo3::{
 
 use super::refusal::{Fed, Refusal};
 use crate::{
+    process::memory,
     python::arrays::{self, Array},
     words::bracketed,
 };
@@ -36,11 +37,11 @@ pub fn flatten<'py>(object: &Bound<'py, PyAny>) -> Fed<Option<Flat<'py>>> {
         let Ok(inner) = first.get_item(0) else { break };
         first = inner;
     }
-    let mut leaves = Vec::new();
-    let count = shape.iter().fold(1, |count: usize, &size| count.saturating_mul(size));
-    if leaves.try_reserve_exact(count).is_err() {
+    // Empty lists count too, since each must be visited.
+    let count = shape.iter().fold(1, |count: usize, &size| count.saturating_mul(size.max(1)));
+    let Ok(mut leaves) = memory::vec_for(count) else {
         return Err(Refusal::Got(format!("lists of shape {}, which is too large for memory", bracketed(shape))));
-    }
+    };
     let only_scalars = !is_array(&first)? && collect(object.clone(), &shape, &mut leaves)?;
     Ok(only_scalars.then_some(Flat { shape, leaves }))
 }
@@ -85,6 +86,7 @@ fn collect<'py>(object: Bound<'py, PyAny>, shape: &[usize], leaves: &mut Vec<Bou
 pub fn of_objects<'py>(array: &Array<'py>) -> PyResult<Flat<'py>> {
     let py = array.py();
     let objects = arrays::pack_as(array, arrays::dtype(py, crate::Element::String)?)?;
+    memory::require::<Bound<PyAny>>(objects.len())?;
     // SAFETY: a packed object array holds pointers to live objects or nulls, and no Python code runs meanwhile.
     let leaves = unsafe {
         let item = |&pointer| Bound::from_borrowed_ptr_or_opt(py, pointer).unwrap_or_else(|| py.None().into_bound(py));

@@ -66,6 +66,7 @@ fn show(leaf: &Bound<'_, PyAny>) -> String {
     match is_number.then(|| leaf.str()) {
         Some(Ok(text)) if text.len().is_ok_and(|len| len <= 40) => text.to_string(),
         Some(_) => "a huge number".into(),
+        None if leaf.is_none() => "None (a missing float is NaN)".into(),
         None => a_type(leaf),
     }
 }

@@ -35,6 +35,15 @@ impl Refusal {
         Self::Got(if index.is_empty() { got.to_string() } else { format!("{got} at index {}", bracketed(index)) })
     }
 
+    /// Says that this is about the element at `flat`.
+    #[cold]
+    pub fn at(self, shape: &[usize], flat: usize) -> Self {
+        match self {
+            Self::Got(got) => Self::element(got, shape, flat),
+            other => other,
+        }
+    }
+
     #[cold]
     pub fn within(self, part: impl std::fmt::Display) -> Self {
         match self {

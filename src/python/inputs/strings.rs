@@ -2,6 +2,7 @@
 
 use numpy::{PyArrayDescr, prelude::*};
 use pyo3::{
+    exceptions::PyUnicodeError,
     prelude::*,
     types::{PyBytes, PyString},
 };
@@ -15,6 +16,7 @@ use super::{
 };
 use crate::{
     Element, Value,
+    process::memory,
     python::{
         arrays::{self, Array},
         errors::a_type,
@@ -51,23 +53,36 @@ pub fn tensor(object: &Bound<'_, PyAny>) -> Fed<Value> {
 
 fn of_objects(flat: &Flat<'_>) -> Fed<Value> {
     let mut value = Value::allocate(Element::String, &flat.shape)?;
-    let (mut texts, mut with_nuls) = (SmallVec::<[_; 8]>::with_capacity(flat.leaves.len()), Vec::new());
-    for (index, leaf) in flat.leaves.iter().enumerate() {
-        let text = if let Ok(text) = leaf.cast::<PyString>() {
-            text.to_str().map_err(|_| NOT_UNICODE.to_string())
-        } else if let Ok(bytes) = leaf.cast::<PyBytes>() {
-            str::from_utf8(bytes.as_bytes()).map_err(|_| NOT_UTF8.to_string())
-        } else {
-            Err(a_type(leaf))
-        };
-        let text = text.map_err(|got| Refusal::element(got, &flat.shape, index))?.as_bytes();
+    memory::require::<*const u8>(flat.leaves.len())?;
+    let (mut texts, mut any_nul) = (SmallVec::<[_; 8]>::with_capacity(flat.leaves.len()), false);
+    let text_at = |index| utf8(&flat.leaves[index]).map_err(|refusal| refusal.at(&flat.shape, index));
+    for index in 0..flat.leaves.len() {
+        let text = text_at(index)?;
         texts.push(text.as_ptr().cast());
-        with_nuls.extend(text.contains(&0).then_some((index, text)));
+        any_nul |= text.contains(&0);
     }
     // SAFETY: CPython ends the buffer of a `bytes`, and the UTF-8 of a `str`, with a NUL; `flat` keeps them alive.
     unsafe { value.fill_strings(&texts) }?;
-    with_nuls.into_iter().try_for_each(|(index, text)| value.set_string(index, text))?;
+    if any_nul {
+        (0..texts.len()).try_for_each(|index| Fed::Ok(value.set_string(index, text_at(index)?)?))?;
+    }
     Ok(value)
+}
+
+#[inline]
+fn utf8<'a>(leaf: &'a Bound<'_, PyAny>) -> Fed<&'a [u8]> {
+    if let Ok(text) = leaf.cast::<PyString>() {
+        text.to_str().map(str::as_bytes).map_err(|error| match error.is_instance_of::<PyUnicodeError>(leaf.py()) {
+            true => Refusal::Got(NOT_UNICODE.into()),
+            false => error.into(),
+        })
+    } else if let Ok(bytes) = leaf.cast::<PyBytes>() {
+        str::from_utf8(bytes.as_bytes()).map(str::as_bytes).map_err(|_| Refusal::Got(NOT_UTF8.into()))
+    } else if leaf.extract().is_ok_and(f64::is_nan) {
+        Err(Refusal::Got("a missing value (NaN)".into()))
+    } else {
+        Err(Refusal::Got(a_type(leaf)))
+    }
 }
 
 /// Reads an array whose items are runs of `Unit`, padded with zeros.
@@ -84,6 +99,7 @@ fn of_fixed_width<Unit: crate::value::Primitive + Default + PartialEq>(
     let array = arrays::pack_as(array, &native)?;
     let width = (array.dtype().itemsize() / size_of::<Unit>()).max(1);
     let (mut value, mut text) = (Value::allocate(Element::String, array.shape())?, String::new());
+    text.try_reserve_exact(array.dtype().itemsize()).map_err(|_| memory::shortage())?;
     // SAFETY: the array is packed runs of `Unit`, and no Python code runs while they are read.
     for (index, item) in unsafe { arrays::elements::<Unit>(&array) }.chunks(width).enumerate() {
         let len = item.iter().rposition(|unit| *unit != Unit::default()).map_or(0, |last| last + 1);

@@ -18,6 +18,7 @@ use super::{
 use crate::{
     Element,
     model::External,
+    process::memory,
     python::{
         arrays, engine, imported, inputs,
         interpreter::{detach, enter},
@@ -87,6 +88,7 @@ fn constant(value: &Bound<'_, PyAny>) -> PyResult<Option<Constant>> {
             bytes.len(),
         ))
     } else {
+        memory::require::<u8>(element.byte_len(bytes.len()))?;
         let mut packed = vec![0; element.byte_len(bytes.len())];
         packing::pack(element.bits(), bytes, &mut packed);
         packed.into()

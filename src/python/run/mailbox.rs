@@ -41,8 +41,8 @@ impl Inbox {
         finished.push(ticket);
         if finished.len() == 1 {
             drop(finished);
-            // Only a full socket refuses, and that wakes the loop as well.
-            let _ = (&self.bell).write(&[0]);
+            // This cannot block for long: the loop reads the socket each time that it empties the list.
+            let _ = (&self.bell).write_all(&[0]);
         }
     }
 }
@@ -76,7 +76,6 @@ impl Mailbox {
     #[new]
     fn new() -> PyResult<Self> {
         let (bell, ear) = system::socket_pair()?;
-        bell.set_nonblocking(true)?;
         ear.set_nonblocking(true)?;
         let inbox = Arc::new(Inbox { finished: Mutex::default(), bell, ear });
         Ok(Self { inbox, waiting: Mutex::default(), generation: process::generation() })
@@ -86,12 +85,18 @@ impl Mailbox {
         system::socket_number(&self.inbox.ear)
     }
 
+    /// For a loop that says when the socket can be read.
     fn __call__(&self, py: Python<'_>) -> PyResult<()> {
         // A forked child shares the socket, and must leave its bytes to the parent.
         if self.generation != process::generation() {
             return Ok(());
         }
         let _ = (&self.inbox.ear).read(&mut [0; 64]);
+        self.deliver(py)
+    }
+
+    /// For a loop that has read the socket itself.
+    fn deliver(&self, py: Python<'_>) -> PyResult<()> {
         let finished = mem::take(&mut *lock(&self.inbox.finished));
         enter(py, || {
             let wake = |ticket: Arc<Ticket>| -> PyResult<()> {

@@ -7,6 +7,7 @@ use pyo3::prelude::*;
 use super::blocking::SIGNAL_POLL;
 use crate::{
     Call, ErrorKind, Result,
+    pool::Deliver,
     process::{self, lock},
     python::interpreter::detach,
     run::{Control, Reason, Stop},
@@ -39,6 +40,17 @@ impl Pending {
             }
         };
         (pending, deliver)
+    }
+
+    /// Gives the outcome of what `submit` starts, and what that returned.
+    pub fn wait_for<T>(
+        py: Python<'_>,
+        control: Control,
+        submit: impl FnOnce(Control, Deliver) -> Result<T>,
+    ) -> PyResult<(Result<Call>, T)> {
+        let (mut pending, deliver) = Self::new(&control);
+        let submitted = submit(control, Box::new(deliver))?;
+        Ok((pending.wait(py)?, submitted))
     }
 
     pub fn is_done(&self) -> bool {

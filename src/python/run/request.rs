@@ -157,18 +157,18 @@ impl Plan {
                 (None, Err(_)) => fail!(Input, "output names must be str, got {}", a_type(name)),
             }
         };
-        let mut selection: SmallVec<[usize; 8]> = if let Ok(list) = names.cast::<PyList>() {
-            list.iter().map(|name| index(&name)).collect::<PyResult<_>>()?
+        let (mut selection, mut seen) = (SmallVec::new(), SmallVec::<[bool; 64]>::from_elem(false, self.outputs.len()));
+        let mut add = |name: &Bound<'_, PyAny>| {
+            index(name).map(|index| selection.extend((!std::mem::replace(&mut seen[index], true)).then_some(index)))
+        };
+        if let Ok(list) = names.cast::<PyList>() {
+            list.iter().try_for_each(|name| add(&name))?;
         } else if names.is_instance_of::<PyString>() {
-            smallvec::smallvec![index(names)?]
-        } else if let (false, Ok(items)) = (names.is_instance_of::<PyDict>(), names.try_iter()) {
-            items.map(|name| index(&name?)).collect::<PyResult<_>>()?
+            add(names)?;
+        } else if let (false, Ok(mut items)) = (names.is_instance_of::<PyDict>(), names.try_iter()) {
+            items.try_for_each(|name| add(&name?).and_then(|()| names.py().check_signals()))?;
         } else {
             fail!(Input, "outputs must be a list of names, got {}; the order is run(inputs, outputs)", a_type(names));
-        };
-        if !selection.is_sorted_by(|a, b| a < b) {
-            let mut seen = SmallVec::<[bool; 64]>::from_elem(false, self.outputs.len());
-            selection.retain(|index| !std::mem::replace(&mut seen[*index], true));
         }
         Ok(selection)
     }

@@ -37,6 +37,7 @@ enum Memory {
     Device(Arc<Value>),
 }
 
+/// In the order of the signature.
 #[derive(Default)]
 pub struct Targets(Vec<Target>);
 
@@ -52,6 +53,7 @@ impl Targets {
         let Ok(out) = out.cast::<PyMapping>() else {
             fail!(Input, "out must map output names to arrays, got {}", a_type(out))
         };
+        let mut spans = Vec::new();
         let target = |item: Bound<'_, PyAny>| {
             let (name, object): (Bound<'_, PyAny>, Bound<'_, PyAny>) = item.extract()?;
             let Ok(name) = name.cast::<PyString>() else {
@@ -64,35 +66,45 @@ impl Targets {
                 None => {
                     let (array, element) = writable_array(port, &object)?;
                     let bytes = arrays::memory(&array);
-                    let span = bytes.addr()..bytes.addr() + bytes.len();
-                    if written.iter().any(|other| other.start < span.end && span.start < other.end) {
-                        fail!(Input, "out[{:?}] shares memory with another output", port.name);
-                    }
-                    written.push(span);
+                    spans.extend((!bytes.is_empty()).then(|| (bytes.addr(), bytes.addr() + bytes.len(), index)));
                     let is_direct = element.is_plain() && !port.passes_through && !bytes.is_empty();
                     if is_direct { Memory::Direct(array.unbind()) } else { Memory::Copied(array.unbind()) }
                 }
             };
             Ok(Target { index, object: object.unbind(), memory })
         };
-        out.items()?.iter().map(target).collect::<PyResult<_>>().map(Self)
+        let mut targets = out.items()?.iter().map(target).collect::<PyResult<Vec<_>>>()?;
+        targets.sort_by_key(|target| target.index);
+        spans.sort_unstable();
+        if let Some(pair) = spans.windows(2).find(|pair| pair[1].0 < pair[0].1) {
+            fail!(Input, "out[{:?}] shares memory with another output", signature.outputs()[pair[1].2].name);
+        }
+        written.extend(spans.into_iter().map(|(start, end, _)| start..end));
+        Ok(Self(targets))
     }
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
+    #[inline]
+    fn find(&self, index: usize) -> Option<&Target> {
+        self.0.binary_search_by_key(&index, |target| target.index).ok().map(|place| &self.0[place])
+    }
+
     /// Hands the arrays to a sealed call.
     #[inline]
     pub fn bind(&self, py: Python<'_>, call: &mut Call) -> PyResult<()> {
-        for target in &self.0 {
-            let Some(position) = call.selection().iter().position(|&index| index == target.index) else {
-                fail!(
-                    Input,
-                    "out has {:?}, which is not among the outputs asked for",
-                    call.signature().outputs()[target.index].name
-                );
-            };
+        if self.is_empty() {
+            return Ok(());
+        } else if call.selection().iter().filter_map(|&index| self.find(index)).count() < self.0.len()
+            && let Some(target) = self.0.iter().find(|target| !call.selection().contains(&target.index))
+        {
+            let name = &call.signature().outputs()[target.index].name;
+            fail!(Input, "out has {name:?}, which is not among the outputs asked for");
+        }
+        for position in 0..call.selection().len() {
+            let Some(target) = self.find(call.selection()[position]) else { continue };
             match &target.memory {
                 Memory::Direct(array) => {
                     // Checked again, since converting the inputs may have run the caller's code.
@@ -118,7 +130,7 @@ impl Targets {
         port: &Port,
         read: impl FnOnce() -> PyResult<Bound<'py, PyAny>>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let Some(target) = self.0.iter().find(|target| target.index == index) else { return read() };
+        let Some(target) = self.find(index) else { return read() };
         if let Memory::Copied(array) = &target.memory {
             let array = array.bind(py);
             let made = read()?.cast_into::<PyUntypedArray>()?;
