@@ -1,6 +1,7 @@
 """Late imports. A fork amid one would leave the child waiting for that module for ever."""
 
 from _thread import RLock
+from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
@@ -13,5 +14,9 @@ register_at_fork(
 
 
 def load(module: str) -> Any:
+    return without_fork(lambda: import_module(module))
+
+
+def without_fork(task: Callable[[], Any]) -> Any:
     with _IMPORTING:
-        return import_module(module)
+        return task()

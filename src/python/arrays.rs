@@ -9,6 +9,7 @@ use numpy::{
 };
 use pyo3::prelude::*;
 
+use super::first_use::import_numpy;
 use crate::{Element, value::Class, words::bracketed};
 
 pub type Array<'py> = Bound<'py, PyUntypedArray>;
@@ -56,12 +57,6 @@ pub fn element_named(dtype: &Bound<'_, PyAny>) -> Option<Element> {
         .ok()
         .and_then(|name| Element::ALL.iter().copied().find(|element| element.name() == name));
     by_name.or_else(|| element_of(&PyArrayDescr::new(dtype.py(), dtype).ok().filter(|_| !dtype.is_none())?))
-}
-
-/// Imports numpy, so that a missing one is an ImportError here and not a panic later. `import corten` does without,
-/// for the sake of the commands that only read a model.
-pub fn import_numpy(py: Python<'_>) -> PyResult<()> {
-    super::imported!(py, "numpy", "ndarray").map(drop)
 }
 
 /// The kind of number in a dtype, if it holds numbers.

@@ -50,7 +50,7 @@ fn described(
     dtype: Option<&Bound<'_, PyAny>>,
     shape: Option<&Bound<'_, PyAny>>,
 ) -> PyResult<Described> {
-    super::arrays::import_numpy(name.py())?;
+    super::first_use::import_numpy(name.py())?;
     Ok((
         read("name", name)?,
         dtype.map(|dtype| read("dtype", dtype)).transpose()?,

@@ -3,14 +3,14 @@ use std::path::PathBuf;
 use pyo3::{prelude::*, types::PyDict};
 
 use super::{
-    arrays, imported,
+    imported,
     interpreter::{detach, enter},
     options::{dict, engine_settings, read},
 };
 use crate::engine::{self, Device, Engine, MINIMUM_MINOR_VERSION, Provider, Settings};
 
 fn start(py: Python<'_>, settings: Settings) -> PyResult<&'static Engine> {
-    arrays::import_numpy(py)?;
+    super::first_use::import_numpy(py)?;
     let fallbacks = imported!(py, "corten._library", "candidates")?.call1((MINIMUM_MINOR_VERSION,))?.extract()?;
     Ok(engine::init(Settings { fallbacks, ..settings })?)
 }

@@ -7,6 +7,7 @@ mod dlpack;
 mod editable;
 mod engine;
 mod errors;
+mod first_use;
 mod inputs;
 mod inspection;
 mod interpreter;
@@ -45,6 +46,11 @@ macro_rules! interned {
 }
 pub(crate) use interned;
 
+/// A `pathlib.Path`. PyO3's own conversion has such a lock too.
+fn path<'py>(py: Python<'py>, path: &std::path::Path) -> PyResult<Bound<'py, PyAny>> {
+    imported!(py, "pathlib", "Path")?.call1((path.as_os_str(),))
+}
+
 #[cold]
 fn import<'py>(py: Python<'py>, module: &str) -> PyResult<Bound<'py, PyAny>> {
     py.import("corten._imports")?.call_method1("load", (module,))
@@ -77,8 +83,7 @@ mod _corten {
     #[pymodule_init]
     fn set_up(module: &Bound<'_, PyModule>) -> PyResult<()> {
         module.add("__version__", env!("CARGO_PKG_VERSION"))?;
-        // Made now, since PyO3 would do so at the first run, under a lock that a fork could leave held.
-        module.py().get_type::<super::run::Awaitable>();
+        super::first_use::of_python(module)?;
         super::interpreter::watch_exit(module.py())
     }
 }

@@ -218,9 +218,9 @@ impl PySession {
     }
 
     /// Stop profiling, and return the path of a trace that Perfetto opens.
-    fn end_profiling(&self, py: Python<'_>) -> PyResult<PathBuf> {
+    fn end_profiling<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         let Some(profiler) = self.core.profiler() else { fail!(Config, "profiling is off; load with profiling=True") };
-        enter(py, || Ok(detach(py, || profiler.end())?))
+        enter(py, || super::path(py, &detach(py, || profiler.end())?))
     }
 
     /// The inputs, in the model's order.
@@ -279,7 +279,7 @@ impl PySession {
     /// The absolute path of the model's file, or `None` for one loaded from memory.
     #[getter]
     fn model_path(&self, py: Python<'_>) -> PyResult<Option<Py<PyAny>>> {
-        enter(py, || self.path.as_ref().map(|path| Ok(path.into_pyobject(py)?.unbind())).transpose())
+        enter(py, || self.path.as_ref().map(|path| Ok(super::path(py, path)?.unbind())).transpose())
     }
 
     /// Tell the providers to favour speed (`"default"`) or low power (`"efficient"`). The CPU provider ignores it.

@@ -1,6 +1,6 @@
 //! The ways that Python names a model.
 
-use std::path::PathBuf;
+use std::{ffi::OsString, path::PathBuf};
 
 use bytes::Bytes;
 use pyo3::{
@@ -43,7 +43,7 @@ pub fn any(source: &Bound<'_, PyAny>) -> PyResult<Source> {
     signature = (url, **options),
     text_signature = "(url, *, sha256=None, headers=None, timeout=30.0, refresh=False, max_bytes=68719476736)"
 )]
-pub fn fetch(py: Python<'_>, url: String, options: Option<&Bound<'_, PyDict>>) -> PyResult<PathBuf> {
+pub fn fetch<'py>(py: Python<'py>, url: String, options: Option<&Bound<'py, PyDict>>) -> PyResult<Bound<'py, PyAny>> {
     enter(py, || {
         let request = download::Request { url, ..download_request(options)? };
         if request.timeout.is_zero() {
@@ -62,16 +62,16 @@ pub fn fetch(py: Python<'_>, url: String, options: Option<&Bound<'_, PyDict>>) -
         };
         let outcome = detach(py, || download::fetch(&request, &mut report));
         bar.call_method0(py, "close")?;
-        raised.map_or_else(|| Ok(outcome?), Err)
+        raised.map_or_else(|| super::path(py, &outcome?), Err)
     })
 }
 
 /// An entry's kind, path, origin, size and time of last use.
-type Listed = (&'static str, PathBuf, String, u64, f64);
+type Listed = (&'static str, OsString, String, u64, f64);
 
 /// The cache's folder and its entries, which `clear` also removes.
 #[pyfunction]
-pub fn cache_entries(py: Python<'_>, folder: Option<PathBuf>, clear: bool) -> PyResult<(PathBuf, Vec<Listed>)> {
+pub fn cache_entries(py: Python<'_>, folder: Option<PathBuf>, clear: bool) -> PyResult<(OsString, Vec<Listed>)> {
     let root = folder.unwrap_or_else(cache::root);
     let entries = enter(py, || {
         let entries = detach(py, || if clear { cache::clear(&root) } else { Ok(cache::list(&root)) });
@@ -80,11 +80,11 @@ pub fn cache_entries(py: Python<'_>, folder: Option<PathBuf>, clear: bool) -> Py
     let listed = |Entry { kind, path, origin, bytes, last_used }| {
         (
             kind.name(),
-            path,
+            path.into(),
             origin,
             bytes,
             last_used.duration_since(std::time::UNIX_EPOCH).unwrap_or_default().as_secs_f64(),
         )
     };
-    Ok((root, entries.into_iter().map(listed).collect()))
+    Ok((root.into(), entries.into_iter().map(listed).collect()))
 }

@@ -60,7 +60,7 @@ impl Storage {
     }
 
     fn of(object: &Bound<'_, PyAny>) -> PyResult<Self> {
-        arrays::import_numpy(object.py())?;
+        super::first_use::import_numpy(object.py())?;
         if let Some(value) = Self::on_device(object)? {
             return Ok(Self::Device(value));
         }
@@ -301,7 +301,7 @@ impl PyAllocator {
     fn empty(&self, shape: &Bound<'_, PyAny>, dtype: Option<&Bound<'_, PyAny>>) -> PyResult<PyTensor> {
         let py = shape.py();
         enter(py, || {
-            arrays::import_numpy(py)?;
+            super::first_use::import_numpy(py)?;
             let shape: Vec<usize> = shape.extract().map(|size| vec![size]).or_else(|_: PyErr| read("shape", shape))?;
             let element = dtype.map_or(Ok(Element::Float32), |dtype| read("dtype", dtype))?;
             Ok(PyTensor(match self.0 {

@@ -1,6 +1,7 @@
 import pytest
 
 import child
+import models
 
 WORK = """
 model, row = models.mlp(256, 512, 256), models.rows(64, 256)
@@ -120,3 +121,30 @@ def test_threads_work_in_a_multiprocessing_child():
         process.join()
         assert process.exitcode == 0
     """)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "session.run, x",
+        "session.run, types.MappingProxyType({'x': x})",
+        "session.allocator.empty, [1]",
+        "getattr, session, 'model_path'",
+        "corten.RunOptions, config_entries={'a': np.True_}",
+        "session.run, x, timeout='soon'",
+    ],
+)
+def test_fork_while_another_thread_makes_a_first_use(use, tmp_path):
+    (tmp_path / "m.onnx").write_bytes(models.relu())
+    code = f"""
+        import contextlib, functools, operator, types
+        session, x = corten.Session("m.onnx", intra_threads=1), models.rows(1, 32)
+        def use(busy=0):
+            # With no Python between the two, a waiting thread gets the GIL only if the use gives it up.
+            with contextlib.suppress(TypeError):
+                list(map(operator.call, [functools.partial(sum, range(busy)), functools.partial({use})]))
+        threading.Thread(target=use, args=[3_000_000]).start()
+        sum(range(100_000))
+        in_fork(lambda: (signal.alarm(5), use()))
+    """
+    child.run(code, cwd=tmp_path)

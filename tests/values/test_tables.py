@@ -18,7 +18,7 @@ def test_a_table_gives_each_input_the_column_of_its_name(table):
     session = corten.Session(models.concat(2))
     for run in (session.run, corten.Batcher(session).run):
         np.testing.assert_array_equal(run(table(COLUMNS))["y"], [[0.5, 3], [np.nan, 4]])
-    with pytest.raises(corten.InputError, match="needs the column .feature_2."):
+    with pytest.raises(corten.InputError, match='needs the column "feature_2"'):
         corten.Session(models.concat(3)).run(table(COLUMNS))
 
 
@@ -36,7 +36,7 @@ def test_a_frame_is_a_matrix_to_a_model_of_one_input():
     ],
 )
 def test_a_missing_value_is_called_that(dtype, column):
-    with pytest.raises(corten.InputError, match="missing|NA"):
+    with pytest.raises(corten.InputError, match=r"missing|NA"):
         corten.Session(models.identity(dtype)).run(column)
 
 

@@ -115,7 +115,7 @@ fn feed_positional<'py>(
 /// `object` as a packed array in native byte order, with its element, if it is an array of a type that ONNX has.
 pub fn own_array<'py>(object: &Bound<'py, PyAny>) -> PyResult<Option<(Array<'py>, Element)>> {
     let py = object.py();
-    arrays::import_numpy(py)?;
+    super::first_use::import_numpy(py)?;
     let converted = match is_literal(object) || arrays::is_numpy_scalar(object) {
         _ if arrays::as_plain(object).is_some() => object.clone(),
         true => imported!(py, "numpy", "asarray")?.call1((object,))?,
