@@ -341,7 +341,7 @@ impl Value {
     pub fn parts(&self) -> Result<impl ExactSizeIterator<Item = Result<Value>>> {
         // SAFETY: the value is live and present, and the engine checks its type.
         let count = described(self.require_present().and_then(|()| unsafe { fetch!(GetValueCount(self.as_ptr())) }))?;
-        let allocator = described(default_allocator())?;
+        let allocator = super::plain_allocator::get();
         Ok((0..count).map(move |index| {
             // SAFETY: the index is below the count, and the part is ours to release.
             described(unsafe {

@@ -13,7 +13,7 @@ use super::{
     placed::Placed,
     proto::{self, Name, Tensor},
 };
-use crate::{Element, Result};
+use crate::{Element, Result, system::vectorized};
 
 /// The bits of the least normal magnitude, and of 2^-30, the least that counts as ordinary.
 const LEAST_NORMAL: u32 = 1 << 23;
@@ -132,10 +132,10 @@ fn count(opened: &Opened, range: Range<usize>) -> std::io::Result<usize> {
     let (mut subnormals, mut any_ordinary) = (0, false);
     opened.each_piece(range, |_, piece| {
         let weights = piece.as_chunks().0;
-        // With no early exit, this vectorizes.
-        if weights.iter().fold(false, |any, weight| any | is_subnormal(weight)) {
-            subnormals += weights.iter().filter(|weight| is_subnormal(weight)).count();
-        }
+        // A count of the weights' own width takes the fewest instructions.
+        let count =
+            |part: &[[u8; 4]]| vectorized(|| part.iter().map(|weight| u32::from(is_subnormal(weight))).sum::<u32>());
+        subnormals += weights.chunks(1 << 20).map(|part| count(part) as usize).sum::<usize>();
         any_ordinary = any_ordinary || weights.iter().any(|weight| magnitude(weight) >= LEAST_ORDINARY);
         Ok(())
     })?;

@@ -38,7 +38,10 @@ const LONGEST_TRIED: Duration = Duration::from_millis(5);
 const TRIAL_RUNS: usize = 7;
 /// Runs between trials: few at first, then more each time that a trial changes nothing.
 const FIRST_GAP: u32 = 16;
-const LONGEST_GAP: u32 = 16_384;
+/// The winner can change with the machine's other work, so the gap grows only until trials cost one part in this many,
+/// and are this far apart.
+const TRIAL_SHARE: u32 = 400;
+const LEAST_SETTLED_GAP: Duration = Duration::from_millis(100);
 /// Instant runs go untimed for this many at a time.
 const UNTIMED_RUNS: u32 = 255;
 
@@ -127,7 +130,9 @@ impl History {
         if median(&times) <= usual.mul_f32(margin) {
             (self.favoured, self.recent, self.gap) = (tried, times, FIRST_GAP);
         } else {
-            self.gap = LONGEST_GAP.min(self.gap * 4);
+            let lost: Duration = times.iter().map(|took| took.saturating_sub(usual)).sum();
+            let longest = lost.saturating_mul(TRIAL_SHARE).max(LEAST_SETTLED_GAP).div_duration_f32(usual);
+            self.gap = self.gap.saturating_mul(4).min(longest as u32);
         }
         self.runs_since_trial = 0;
     }
@@ -152,6 +157,13 @@ mod tests {
     fn runs_settle_on_the_quicker_side() {
         assert!(share_on_one_thread(&mut History::new(0), 60, 50) > 0.97);
         assert!(share_on_one_thread(&mut History::new(0), 300, 500) < 0.01);
+    }
+
+    #[test]
+    fn runs_follow_a_change_in_the_winner() {
+        let mut history = History::new(0);
+        (0..20).for_each(|_| assert!(share_on_one_thread(&mut history, 750, 530) > 0.95));
+        assert!(share_on_one_thread(&mut history, 350, 530) < 0.3);
     }
 
     #[test]

@@ -44,3 +44,18 @@ pub fn cpu_features() -> String {
     let lines = about.lines().filter(|line| line.starts_with("Features") || line.starts_with("CPU part"));
     lines.take(2).chain([std::env::consts::ARCH]).collect()
 }
+
+/// Calls `work`, compiled for wider registers where the CPU has them. It must be small enough to inline.
+#[inline]
+pub fn vectorized<T>(work: impl FnOnce() -> T) -> T {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx2") {
+        #[target_feature(enable = "avx2")]
+        fn wide<T>(work: impl FnOnce() -> T) -> T {
+            work()
+        }
+        // SAFETY: the CPU has the feature.
+        return unsafe { wide(work) };
+    }
+    work()
+}

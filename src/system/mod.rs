@@ -6,7 +6,7 @@ mod cpu;
 mod native;
 
 pub use cpu::allowed_cores;
-pub(crate) use cpu::cpu_features;
+pub(crate) use cpu::{cpu_features, vectorized};
 pub(crate) use native::*;
 
 /// What tells one state of one file from any other.

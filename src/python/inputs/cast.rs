@@ -10,6 +10,7 @@ use crate::{
         arrays::{self, Array},
         imported,
     },
+    system::vectorized,
     value::{Class, Primitive},
 };
 
@@ -55,10 +56,11 @@ fn to_float32<'py>(array: &Array<'py>) -> PyResult<Option<Array<'py>>> {
     unsafe {
         let values = arrays::elements::<f64>(&wide);
         let narrow = arrays::new_with(array.py(), Element::Float32, wide.shape(), |narrow: &mut [f32]| {
-            any_infinite = narrow.iter_mut().zip(values).fold(0, |any, (to, &from)| {
+            let convert = |any, (to, &from): (&mut f32, &f64)| {
                 *to = from as f32;
                 any | u32::from(to.is_infinite())
-            });
+            };
+            any_infinite = vectorized(|| narrow.iter_mut().zip(values).fold(0, convert));
             PyResult::Ok(())
         })?;
         let overflows =
@@ -73,7 +75,7 @@ fn widened<'py, T: Primitive + std::fmt::Debug>(array: &Array<'py>, fits: impl F
     // SAFETY: `wide` is packed `T`s, and no Python code runs while they are read.
     let values = unsafe { arrays::elements::<T>(&wide) };
     // With no early exit, the first pass vectorizes.
-    if !values.iter().fold(true, |all, &value| all & fits(value))
+    if !vectorized(|| values.iter().fold(true, |all, &value| all & fits(value)))
         && let Some(index) = values.iter().position(|&value| !fits(value))
     {
         return Err(Refusal::element(format_args!("the out-of-range value {:?}", values[index]), wide.shape(), index));

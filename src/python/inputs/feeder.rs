@@ -3,10 +3,7 @@
 use std::ops::Range;
 
 use numpy::prelude::*;
-use pyo3::{
-    prelude::*,
-    types::{PyList, PyMapping},
-};
+use pyo3::{prelude::*, types::PyMapping};
 
 use super::{
     cast, is_literal, nested, numbers, own_array,
@@ -215,13 +212,16 @@ impl Feeder {
         let (Ok(mapping), Some(element)) = (object.cast::<PyMapping>(), value_type.element()) else {
             return Err(Refusal::Got(a_type(object)));
         };
-        let mut column = |list: Bound<'_, PyList>, element, part: &str| {
-            let column_type = ValueType::Tensor { element, shape: None };
-            let column = self.value(&list, &column_type).map_err(|refusal| refusal.within(part))?;
-            if column.tensor()?.shape.len() == 1 { Ok(column) } else { Err(Refusal::Got(format!("lists as {part}"))) }
+        self.may_copy("a mapping")?;
+        let (keys, values) = nested::columns(mapping)?;
+        let mut column = |flat: nested::Flat, element| match element {
+            Element::String => {
+                strings::of_objects(&flat).inspect(|value| self.bytes += value.string_bytes().unwrap_or(0))
+            }
+            _ => self.tensor(&cast::checked(&numbers::widest_array(object.py(), &flat, element)?, element)?, element),
         };
-        let keys = column(mapping.keys()?, key, "the keys")?;
-        Ok(Value::map(&keys, &column(mapping.values()?, element, "the values")?)?)
+        let keys = column(keys, key).map_err(|refusal| refusal.within("the keys"))?;
+        Ok(Value::map(&keys, &column(values, element).map_err(|refusal| refusal.within("the values"))?)?)
     }
 }
 

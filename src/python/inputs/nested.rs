@@ -4,7 +4,7 @@ use numpy::{PyUntypedArray, prelude::*};
 use pyo3::{
     ffi,
     prelude::*,
-    types::{PyList, PyTuple},
+    types::{PyDict, PyList, PyMapping, PyTuple},
 };
 
 use super::refusal::{Fed, Refusal};
@@ -80,6 +80,18 @@ fn collect<'py>(object: Bound<'py, PyAny>, shape: &[usize], leaves: &mut Vec<Bou
     } else {
         Err(Refusal::Got("ragged lists, with a single value beside a list".into()))
     }
+}
+
+/// The keys and the values of a mapping.
+pub fn columns<'py>(mapping: &Bound<'py, PyMapping>) -> Fed<(Flat<'py>, Flat<'py>)> {
+    let dict = match mapping.cast_exact::<PyDict>() {
+        Ok(dict) => dict.clone(),
+        Err(_) => PyDict::from_sequence(mapping.items()?.as_any())?,
+    };
+    let mut columns = (memory::vec_for(dict.len())?, memory::vec_for(dict.len())?);
+    columns.extend(dict.iter());
+    let flat = |leaves: Vec<_>| Flat { shape: vec![leaves.len()], leaves };
+    Ok((flat(columns.0), flat(columns.1)))
 }
 
 /// The items of any array, as Python objects.

@@ -51,7 +51,7 @@ pub fn tensor(object: &Bound<'_, PyAny>) -> Fed<Value> {
     }
 }
 
-fn of_objects(flat: &Flat<'_>) -> Fed<Value> {
+pub fn of_objects(flat: &Flat<'_>) -> Fed<Value> {
     let mut value = Value::allocate(Element::String, &flat.shape)?;
     memory::require::<*const u8>(flat.leaves.len())?;
     let (mut texts, mut any_nul) = (SmallVec::<[_; 8]>::with_capacity(flat.leaves.len()), false);
