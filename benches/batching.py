@@ -221,10 +221,11 @@ def limits() -> None:
         len(os.sched_getaffinity(0)),
         np.mean([it["input_ids"].size for it in texts(BULK)]),
     )
-    for name, count, feed, repeats in [
-        ("forest", 64, {"x": models.rows(64, 32)}, 1000),
-        ("large MLP", 32, {"x": models.rows(32, 512)}, 300),
-        ("ragged MiniLM", 16, real_models.tokens(round(mean), 16), 10),
+    for name, count, feeds in [
+        # Trees are far quicker on rows that the CPU has just learned the branches of.
+        ("forest", 64, [{"x": models.rows(64, 32, seed % 16)} for seed in range(1000)]),
+        ("large MLP", 32, [{"x": models.rows(32, 512)}] * 300),
+        ("ragged MiniLM", 16, [real_models.tokens(round(mean), 16)] * 10),
     ]:
         session = peer.session(workloads()[name][0], threads=1)
 
@@ -232,8 +233,8 @@ def limits() -> None:
             with ThreadPoolExecutor(cores) as pool:
                 list(pool.map(lambda _: [session.run(None, it) for it in feeds], range(cores)))
 
-        [took] = race({"": timed(work, session, [feed] * repeats)}).values()
-        row(name, str(count), Figure(cores * count * repeats / took.median, took.spread).show())
+        [took] = race({"": timed(work, session, feeds)}).values()
+        row(name, str(count), Figure(cores * count * len(feeds) / took.median, took.spread).show())
 
 
 if __name__ == "__main__":

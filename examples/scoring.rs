@@ -17,7 +17,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     // What only Rust can give the engine goes through `ort`'s own builder: operator domains, a thread manager, or this.
     let logger = |level, _: &str, _: &str, _: &str, message: &str| eprintln!("{level:?}: {message}");
     let options = Options {
-        customize: Some(Arc::new(move |builder| builder.with_logger(Arc::new(logger)))),
+        customize: Some(Arc::new(move |builder| Ok(builder.with_logger(Arc::new(logger))?))),
         ..Options::default()
     };
     let session = Arc::new(Session::new(Source::File(path.into()), options)?);

@@ -1,6 +1,6 @@
 //! From corten's options to the engine's.
 
-use ort::session::builder::{BuilderResult, GraphOptimizationLevel, SessionBuilder};
+use ort::session::builder::{GraphOptimizationLevel, SessionBuilder};
 
 use super::{OptimizationLevel, Options};
 use crate::{
@@ -52,7 +52,7 @@ pub(super) fn builder(engine: &Engine, options: &Options, mut entries: Entries) 
     Ok((builder, providers))
 }
 
-fn configure(builder: SessionBuilder, options: &Options, entries: &Entries) -> BuilderResult {
+fn configure(builder: SessionBuilder, options: &Options, entries: &Entries) -> ort::Result<SessionBuilder> {
     let level = match options.optimization_level {
         OptimizationLevel::Disable => GraphOptimizationLevel::Disable,
         OptimizationLevel::Basic => GraphOptimizationLevel::Level1,

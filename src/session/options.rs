@@ -3,7 +3,7 @@ use std::{
     sync::Arc,
 };
 
-use ort::session::builder::{BuilderResult, PrepackedWeights, SessionBuilder};
+use ort::session::builder::{PrepackedWeights, SessionBuilder};
 
 use crate::{
     Result,
@@ -31,7 +31,7 @@ pub enum Place {
 
 /// Gives `ort`'s builder what only Rust can: operator domains, a logger, a thread manager. It is called for each of
 /// the engine's sessions, and what it adds lives as long as that does.
-pub type Customize = Arc<dyn Fn(SessionBuilder) -> BuilderResult + Send + Sync>;
+pub type Customize = Arc<dyn Fn(SessionBuilder) -> ort::Result<SessionBuilder> + Send + Sync>;
 
 /// How a session is built. `docs/sessions.md` describes each field.
 #[derive(Clone)]

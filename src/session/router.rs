@@ -19,6 +19,7 @@ const LEAST_BUSY: Duration = Duration::from_millis(10);
 
 /// An engine session, with the keeper of its memory pool.
 pub(crate) struct Instance {
+    /// First, since its allocator must not outlive the session.
     pub trimmer: Option<Trimmer>,
     pub engine: EngineSession,
 }

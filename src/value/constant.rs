@@ -37,7 +37,10 @@ impl Constant {
     pub(crate) fn to_value(&self) -> Result<Value> {
         let alignment = self.element.byte_len(1).min(8);
         if self.data.is_empty() || !self.data.as_ptr().addr().is_multiple_of(alignment) {
-            return Value::from_bytes(self.element, &self.shape, &self.data);
+            // The engine takes only an initializer that borrows its memory.
+            let copy = Value::from_bytes(self.element, &self.shape, &self.data)?;
+            // SAFETY: the copy has this type and shape, and the value keeps it alive.
+            return Ok(unsafe { Value::borrow(self.element, &self.shape, copy.tensor()?.data()) }?.keeping(copy));
         }
         // SAFETY: `new` checked the size, the data is aligned, and the value keeps it alive.
         let value = unsafe { Value::borrow(self.element, &self.shape, self.data.as_ptr().cast_mut()) }?;

@@ -201,3 +201,12 @@ def test_the_session_for_runs_side_by_side_shares_the_weights():
                         assert np.array_equal(*answer.values(), expected)
             asyncio.run(crowd())
     """)
+
+
+def test_an_initializer_may_be_empty():
+    empty = np.zeros(0, np.float32)
+    join = models.node("Concat", ["x", "w"], ["y"], axis=0)
+    model = models.build(
+        [join], [models.tensor("x")], [models.tensor("y")], [models.weight("w", empty)]
+    )
+    assert corten.Session(model, initializers={"w": empty}).run({"x": [1]})["y"].tolist() == [1]

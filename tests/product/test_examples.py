@@ -24,13 +24,23 @@ def test_the_search_finds_the_right_notes():
     assert re.search(r"paint.*\n.*Weathering steel.*\n.*bread.*\n.*dough.*\n.*\n.*loan", shown)
 
 
-def test_the_rust_service_runs_without_python(tmp_path):
-    (model := tmp_path / "m.onnx").write_bytes(models.large_mlp())
-    command = ["cargo", "run", "-q", "--locked", "--example", "scoring", "--", model]
+def rust_example(name, model, folder):
+    (path := folder / "m.onnx").write_bytes(model)
+    command = ["cargo", "run", "-q", "--locked", "--example", name, "--", path]
     env = {**os.environ, "CORTEN_ENGINE": corten.engine_info().path}
-    requests, runs, gap = re.findall(
-        r"\d[\d.e-]*", subprocess.check_output(command, cwd=ROOT, env=env, text=True)
-    )
+    return subprocess.check_output(command, cwd=ROOT, env=env, text=True)
+
+
+def test_rust_gives_the_engine_an_operator_and_its_threads(tmp_path):
+    twice = models.node("Twice", ["x"], ["y"], domain="example")
+    model = models.rowwise(twice, shape=["batch", 3], domains=["example"])
+    shown = rust_example("extending", model, tmp_path).splitlines()
+    assert shown == ["a thread starts", "[2.0, 4.0, 6.0]", "a thread ends"]
+
+
+def test_the_rust_service_runs_without_python(tmp_path):
+    shown = rust_example("scoring", models.large_mlp(), tmp_path)
+    requests, runs, gap = re.findall(r"\d[\d.e-]*", shown)
     assert int(runs) < int(requests) == 3200
     assert float(gap) < 1e-4
 
