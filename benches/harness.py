@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 ROUNDS = int(os.environ.get("ROUNDS", "5"))
+# For contests that a few percent decide.
+CLOSE_ROUNDS = 3 * ROUNDS
 SECONDS = 0.15
 WARM_UP = 0.25
 # Longer than the peer's threads spin after a run.

@@ -17,7 +17,7 @@ start = time.perf_counter()
 import numpy
 {body}
 took = time.perf_counter() - start
-print(took, re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+print(took, *re.findall(r"(?:VmHWM|RssAnon):\\s*(\\d+)", open("/proc/self/status").read()))
 """
 ROW = "{'x': numpy.ones((1, 32), 'float32')}"
 BODIES = {
@@ -49,10 +49,15 @@ def main() -> None:
         }
         samples = take_turns(contestants, 3 * ROUNDS)
     heading("Import and a first small session", "", "corten", "onnxruntime", "ratio", "target")
-    for index, (label, scale) in enumerate([("time, ms", 1e3), ("peak memory, MB", 1 / 1024)]):
+    measures = [
+        ("time, ms", 1e3, 1),
+        ("peak memory, MB", 1 / 1024, 1),
+        ("unshared memory, MB", 1 / 1024, 0),
+    ]
+    for index, (label, scale, target) in enumerate(measures):
         ours, theirs = (Figure.of([one[index] for one in taken]) for taken in samples.values())
         ratio = ours.median / theirs.median
-        row(label, ours.show(scale), theirs.show(scale), *verdict(ratio, 1, at_most=True))
+        row(label, ours.show(scale), theirs.show(scale), *verdict(ratio, target, at_most=True))
 
 
 if __name__ == "__main__":

@@ -20,8 +20,6 @@ jobs:
           - { runner: windows-2025 }
     runs-on: ${{ matrix.runner }}
     container: ${{ matrix.container }}
-    # The core does not build for Windows yet.
-    continue-on-error: ${{ matrix.runner == 'windows-2025' }}
     defaults:
       run:
         shell: bash
@@ -44,6 +42,10 @@ jobs:
           python -m pip uninstall -y onnxruntime
           python -m pip install dist/*.whl
           corten doctor | grep -E "cpu +works"
+      - name: Test
+        run: |
+          python -m pip install --group portable
+          python -m pytest -q tests/values tests/serving tests/batching
       - if: matrix.runner == 'ubuntu-24.04'
         run: maturin sdist --out dist
       - uses: actions/upload-artifact@v4

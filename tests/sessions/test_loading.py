@@ -239,6 +239,7 @@ def test_load_warnings_reach_logging_at_the_sessions_level(caplog):
     assert "unused_weight" in record.getMessage()
 
 
+@pytest.mark.linux
 def test_a_file_rewritten_during_loads_never_crashes(tmp_path):
     code = """
         content, done = models.mlp(1024, 1024, 512), threading.Event()
