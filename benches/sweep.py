@@ -3,6 +3,8 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 from onnx import helper
 
 import corten
@@ -42,10 +44,12 @@ def cases() -> dict[str, tuple[bytes, dict[str, Any]]]:
         "a transposed 4 MB tensor": (identity, {"x": models.rows(1000, 1000).T}),
         "a list of 32": (mlp, {"x": models.rows(1, 32).tolist()}),
         "lists of 320,000": (mlp, {"x": models.rows(10_000, 32).tolist()}),
+        "a list of 64 arrays": (mlp, {"x": list(models.rows(64, 32))}),
         "1,000 fixed-width strings": (
             models.identity(object),
             {"x": models.sentences(1000).astype(str)},
         ),
+        "an empty sequence": (sequence, {"x": []}),
         "a sequence of 3": (sequence, {"x": list(models.rows(3, 8))}),
         "a sequence of 1,000": (sequence, {"x": list(models.rows(1000, 8))}),
         "a map of 100": (from_a_map(), {"x": {f"key{index}": index / 2 for index in range(100)}}),
@@ -64,6 +68,51 @@ def cases() -> dict[str, tuple[bytes, dict[str, Any]]]:
     }
 
 
+def other_ways() -> None:
+    """Each against the same thing written by hand."""
+    heading("Other ways to call", "call", *SPEED_COLUMNS)
+    mlp, row = models.small_mlp(), {"x": models.rows(1, 32)}
+    ours, theirs = corten.Session(mlp), peer.session(mlp, threads=1)
+    wide, their_wide = corten.Session(models.concat(10)), peer.session(models.concat(10), threads=1)
+    frame = pd.DataFrame(models.rows(100, 10), columns=wide.input_names)
+    matrix, table = pd.DataFrame(row["x"]), pa.table(frame)
+    options, their_options = corten.RunOptions(), peer.onnxruntime.RunOptions()
+    y, bound = np.empty((1, 1), np.float32), theirs.io_binding()
+    bound.bind_cpu_input("x", row["x"])
+    bound.bind_output("y", "cpu", 0, np.float32, y.shape, y.ctypes.data)
+    varied, names = [{"x": models.rows(count, 32)} for count in range(1, 9)], wide.input_names
+
+    def by_column(source: Any) -> Any:
+        return their_wide.run(None, {name: source[name].to_numpy()[:, None] for name in names})
+
+    for name, mine, by_hand in [
+        (
+            "1 to 8 rows in turn",
+            lambda: [*map(ours.run, varied)],
+            lambda: [theirs.run(None, it) for it in varied],
+        ),
+        (
+            "with RunOptions",
+            lambda: ours.run(row, options=options),
+            lambda: theirs.run(None, row, their_options),
+        ),
+        (
+            "out=, against a standing binding",
+            lambda: ours.run(row, out={"y": y}),
+            lambda: theirs.run_with_iobinding(bound),
+        ),
+        (
+            "a frame for one input",
+            lambda: ours.run(matrix),
+            lambda: theirs.run(None, {"x": matrix.to_numpy()}),
+        ),
+        ("a frame for 10 inputs", lambda: wide.run(frame), lambda: by_column(frame)),
+        ("an Arrow table for 10 inputs", lambda: wide.run(table), lambda: by_column(table)),
+        ("loading the small MLP", lambda: corten.Session(mlp), lambda: peer.session(mlp)),
+    ]:
+        versus(name, per_call(mine), {"by hand": per_call(by_hand)}, 1)
+
+
 def main() -> None:
     heading("`run` on other inputs", "input", *SPEED_COLUMNS)
     for name, (model, inputs) in cases().items():
@@ -80,6 +129,8 @@ def main() -> None:
             {"astype": by_hand},
             1,
         )
+
+    other_ways()
 
     heading("The Batcher's other calls, small MLP", "call", *SPEED_COLUMNS)
     batcher, rows = corten.Batcher(ours), [{"x": row} for row in models.rows(10_000, 32)[:, None]]

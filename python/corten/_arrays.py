@@ -20,6 +20,8 @@ def to_array(value: Any) -> NDArray[Any] | None:
         return np.asarray(value)
     if isinstance(value, Tensor):
         return value.numpy()
+    if _is_frame_or_series(type(value)):
+        return np.asarray(value.to_numpy())
     if hasattr(value, "__dlpack__"):
         # Not numpy's import, which knows no bfloat16 or float8.
         try:
@@ -35,8 +37,15 @@ def to_array(value: Any) -> NDArray[Any] | None:
         return None
 
 
+def _is_frame_or_series(kind: type) -> bool:
+    """Their own `to_numpy` is several times quicker than numpy's way in."""
+    return (
+        hasattr(kind, "to_numpy") and hasattr(kind, "__array__") and not hasattr(kind, "__dlpack__")
+    )
+
+
 def _item(item: Any) -> Any:
-    array = None if np.isscalar(item) else to_array(item)
+    array = None if type(item) is np.ndarray or np.isscalar(item) else to_array(item)
     return item if array is None else array
 
 

@@ -13,11 +13,14 @@ Column = NDArray[Any]
 
 def by_input(table: Any, ends: list[ValueInfo]) -> dict[str, Column]:
     """Give each input the column of its name. Other columns are left out."""
-    columns = list(table.column_names if hasattr(table, "column_names") else table.columns)
-    needed = [end for end in ends if end.name in columns or end.kind != "optional"]
-    for end in needed:
-        require(end, [end.name], columns)
-    return {end.name: fit(np.asarray(table[end.name]), end) for end in needed}
+    columns = list(table.column_names if hasattr(type(table), "column_names") else table.columns)
+    known, feed = set(columns), {}
+    for end in ends:
+        if end.name in known:
+            feed[end.name] = fit(table[end.name].__array__(), end)
+        elif end.kind != "optional":
+            require(end, [end.name], columns)
+    return feed
 
 
 def require(end: ValueInfo, wanted: list[str], columns: list[str]) -> None:
@@ -27,13 +30,15 @@ def require(end: ValueInfo, wanted: list[str], columns: list[str]) -> None:
 
 def fit(column: Column, end: ValueInfo) -> Column:
     """Give a column the axes and the kind of number that an input takes."""
-    if holds_arrays(column) and end.shape and all(type(size) is int for size in end.shape[1:]):
-        shapes = {np.shape(row) for row in column}
-        column = np.stack(list(column)) if len(shapes) == 1 else column
-    if column.ndim == 1 and end.shape and end.shape[1:] == (1,) and not holds_arrays(column):
+    kind, shape = column.dtype.kind, end.shape
+    if kind == "O" and holds_arrays(column):
+        is_fixed = shape and all(type(size) is int for size in shape[1:])
+        is_even = is_fixed and len({np.shape(row) for row in column}) == 1
+        return fit(np.stack(list(column)), end) if is_even else column
+    # A table keeps whole numbers as integers, whatever they measure. Arrays of bytes are images.
+    is_count = kind in "iu" and (column.itemsize > 1 or column.ndim == 1)
+    if shape and shape[1:] == (1,) and column.ndim == 1:
         column = column[:, None]
-    # A table keeps whole numbers as integers, whatever they measure.
-    is_count = column.dtype.kind in "iu" and column.dtype.itemsize > 1
     return column.astype(np.float64) if is_count and "float" in (end.element or "") else column
 
 

@@ -71,13 +71,7 @@ impl CompatSession {
             }
             call.select(&selection)?;
         }
-        inputs::feed(
-            &mut call,
-            signature,
-            &session.plan.input_keys,
-            feed.cast::<pyo3::types::PyMapping>()?,
-            &mut feeder,
-        )?;
+        inputs::feed(&mut call, signature, &session.plan, feed.cast::<pyo3::types::PyMapping>()?, &mut feeder)?;
         run_to_list(py, session, call, feeder, &limits)
     }
 }

@@ -2,7 +2,7 @@ use std::{path::PathBuf, sync::Arc};
 
 use pyo3::{
     prelude::*,
-    types::{PyBytes, PyDict, PyTuple, PyType},
+    types::{PyBytes, PyDict, PyList, PyTuple, PyType},
 };
 
 use super::{
@@ -225,14 +225,14 @@ impl PySession {
 
     /// The inputs, in the model's order.
     #[getter]
-    fn inputs<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyAny>>> {
-        enter(py, || records::ports(py, self.core.signature().inputs()))
+    fn inputs<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyList>> {
+        enter(py, || self.plan.input_records(py, self.core.signature()))
     }
 
     /// The outputs, in the model's order.
     #[getter]
-    fn outputs<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyAny>>> {
-        enter(py, || records::ports(py, self.core.signature().outputs()))
+    fn outputs<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyList>> {
+        enter(py, || self.plan.output_records(py, self.core.signature()))
     }
 
     /// Weights that a run may replace, by naming them among its inputs.

@@ -42,11 +42,12 @@ impl Storage {
             return Ok(if let Self::Device(value) = &tensor.get().0 { Some(value.clone()) } else { None });
         }
         let py = object.py();
-        let Some(place) = object.getattr_opt(crate::python::interned!(py, "__dlpack_device__"))? else {
+        // Asked of the type, since a table takes long to say that it has no such column.
+        let Some(place) = object.get_type().getattr_opt(crate::python::interned!(py, "__dlpack_device__"))? else {
             return Ok(None);
         };
         // Some libraries have the method and raise from it. Their `__array__` may still work.
-        if !place.call0().and_then(|place| place.get_item(0)?.eq(dlpack::CUDA)).unwrap_or(false) {
+        if !place.call1((object,)).and_then(|place| place.get_item(0)?.eq(dlpack::CUDA)).unwrap_or(false) {
             return Ok(None);
         }
         let (memory, owner) = dlpack::import(object)?;

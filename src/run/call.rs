@@ -180,15 +180,14 @@ impl Call {
         // What is learned of an unusual call must not be taken for the usual one's, nor the other way round.
         let unusual = self.opaque || self.device.is_some();
         if mem::replace(&mut frame.changed, unusual) || unusual {
-            (frame.key, frame.shortcut) = (frame.hash_shapes() ^ u64::from(unusual), None);
+            frame.turn_to(frame.hash_shapes() ^ u64::from(unusual));
+            frame.shortcut.take_if(|_| unusual);
             frame.outputs.fill_with(Output::default);
             frame.arguments.output_names.clear();
             let names = frame.selection.iter().map(|&index| signature.outputs()[index].engine_name.as_ptr());
             frame.arguments.output_names.extend(names);
         }
-        if frame.shortcut.is_none() {
-            frame.pace = self.loaded.router.pace(frame.key);
-        }
+        frame.pace = if frame.shortcut.is_some() { Pace::Instant } else { self.loaded.router.pace(frame.key) };
         self.sealed = true;
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use std::{ptr, time::Instant};
 
-use super::{Call, Control, Reason, frame::Frame};
+use super::{Call, Control, Pace, Reason, frame::Frame};
 use crate::{
     Result, Value,
     capi::Status,
@@ -60,6 +60,10 @@ impl Call {
         let lesson = loaded.router.end(self.frame.key, &route, work, outcome.is_ok());
         self.frame.pace = lesson.pace;
         self.frame.shortcut = (lesson.untimed_runs > 0).then_some((route.instance, lesson.untimed_runs));
+        if lesson.pace != Pace::Instant {
+            // The pool may have swollen, and then the router must see the runs that follow.
+            self.frame.other_shortcuts.clear();
+        }
         if lesson.load_twin {
             loaded.load_twin();
         }

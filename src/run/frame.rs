@@ -16,6 +16,9 @@ use crate::{
 /// Up to this many bytes, copying a tensor is quicker than telling the engine or numpy where it is.
 pub const SMALL_TENSOR: usize = 4096;
 const MOST_SPARE_FRAMES: usize = 128;
+const MOST_SHORTCUTS: usize = 64;
+
+type Shortcut = (Arc<Instance>, u32);
 
 #[derive(Default)]
 pub(super) struct Input {
@@ -51,7 +54,9 @@ pub(super) struct Frame {
     pub key: u64,
     pub pace: Pace,
     /// Where this many more instant runs of these shapes may go, with no word to the router.
-    pub shortcut: Option<(Arc<Instance>, u32)>,
+    pub shortcut: Option<Shortcut>,
+    /// Those of other shapes, each with its key, for callers whose shapes vary.
+    pub other_shortcuts: Vec<(u64, Shortcut)>,
 }
 
 impl Frame {
@@ -62,6 +67,14 @@ impl Frame {
             self.outputs.resize_with(self.selection.len(), Output::default);
             self.changed = true;
         }
+    }
+
+    /// Takes up other shapes.
+    pub fn turn_to(&mut self, key: u64) {
+        let (left, others) = (self.shortcut.take().map(|shortcut| (self.key, shortcut)), &mut self.other_shortcuts);
+        others.extend(left.filter(|_| others.len() < MOST_SHORTCUTS));
+        self.shortcut = others.iter().position(|other| other.0 == key).map(|place| others.swap_remove(place).1);
+        self.key = key;
     }
 
     /// Hashes all that a run's cost can depend on, other than the data. Text counts by its order of magnitude.
@@ -109,7 +122,7 @@ impl Frames {
     /// Lets go of the engine sessions that the spare frames hold.
     pub fn forget_shortcuts(&self) {
         if let Ok(mut spare) = self.0.try_lock() {
-            spare.iter_mut().for_each(|frame| frame.shortcut = None);
+            spare.iter_mut().for_each(|frame| (frame.shortcut, frame.other_shortcuts) = (None, Vec::new()));
         }
     }
 

@@ -87,6 +87,16 @@ impl RunOptions {
         self.group().is_terminated()
     }
 
+    /// False if these options can do nothing to a run that is over before it could be terminated.
+    pub fn affects_a_short_run(&self) -> bool {
+        let RunSettings { tag, log_level, config_entries, adapters } = &**self.0.0.load();
+        self.is_terminated()
+            || !tag.is_empty()
+            || log_level.is_some()
+            || !config_entries.is_empty()
+            || !adapters.is_empty()
+    }
+
     pub(super) fn group(&self) -> &StopGroup {
         &self.0.1
     }

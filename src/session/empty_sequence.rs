@@ -1,11 +1,22 @@
+use std::sync::{Arc, Mutex};
+
 use crate::{
     Element, ErrorKind, Options, Result, Session, Source, Value,
     engine::Provider,
     model::fresh::{self, Attribute, AttributeValue},
+    process::{PerProcess, lock},
 };
 
-/// A sequence of no tensors. The C API cannot make one, so this runs a model of one `SequenceEmpty` node.
+/// A sequence of no tensors. Runs only read it, so they all share one.
 pub fn empty_sequence(element: Element) -> Result<Value> {
+    static MADE: PerProcess<Mutex<[Option<Arc<Value>>; Element::ALL.len()]>> = PerProcess::new();
+    let known = lock(MADE.get())[element as usize].clone();
+    let sequence = known.map_or_else(|| make(element).map(Arc::new), Ok)?;
+    Ok(lock(MADE.get())[element as usize].insert(sequence).share())
+}
+
+/// The C API cannot, so this runs a model of one `SequenceEmpty` node.
+fn make(element: Element) -> Result<Value> {
     let dtype = Attribute::new("dtype", AttributeValue::Integer(element.onnx_code().into()));
     let model = Source::Memory(fresh::one_node("SequenceEmpty", false, vec![dtype]).into());
     let options =

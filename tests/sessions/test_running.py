@@ -204,3 +204,14 @@ def test_real_models_give_the_peers_outputs(name):
     session, expected = corten.Session(path), peer.outputs(path, inputs)
     for _ in range(3):
         peer.assert_same(session.run(inputs), expected)
+
+
+def test_quick_runs_of_many_shapes_in_turn_heed_their_options():
+    session, options = corten.Session(models.small_mlp(), intra_threads=1), corten.RunOptions()
+    feeds = [{"x": models.rows(count, 32, count)} for count in range(1, 9)]
+    expected = [peer.outputs(models.small_mlp(), feed) for feed in feeds]
+    for _ in range(300):
+        peer.assert_same([session.run(feed, options=options) for feed in feeds], expected)
+    options.terminate()
+    with pytest.raises(corten.RunTerminated):
+        session.run(feeds[0], options=options)

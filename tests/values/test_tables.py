@@ -10,7 +10,7 @@ import corten
 import models
 
 pa = pytest.importorskip("pyarrow")
-COLUMNS = {"id": ["p", "q"], "feature_1": [3, 4], "feature_0": [0.5, None]}
+COLUMNS = {"id": ["p", "q"], "feature_1": np.int8([3, 4]), "feature_0": [0.5, None]}
 
 
 @pytest.mark.parametrize("table", [pd.DataFrame, pa.table, pa.record_batch])
@@ -18,7 +18,7 @@ def test_a_table_gives_each_input_the_column_of_its_name(table):
     session = corten.Session(models.concat(2))
     for run in (session.run, corten.Batcher(session).run):
         np.testing.assert_array_equal(run(table(COLUMNS))["y"], [[0.5, 3], [np.nan, 4]])
-    with pytest.raises(corten.InputError, match='needs the column "feature_2"'):
+    with pytest.raises(corten.InputError, match="needs the column 'feature_2'"):
         corten.Session(models.concat(3)).run(table(COLUMNS))
 
 

@@ -232,3 +232,25 @@ def test_any_mapping_will_do_and_none_gains_keys():
     partial = collections.defaultdict(lambda: one, a=one)
     with pytest.raises(corten.InputError, match='"b" is missing'):
         session.run(partial)
+
+
+@given(
+    st.lists(
+        st.tuples(st.integers(0, 2), st.sampled_from(["f4", "f8", ">f4"]), st.booleans()),
+        min_size=1,
+        max_size=4,
+    )
+)
+def test_a_list_of_arrays_is_stacked_as_numpy_would(rows):
+    arrays = [
+        (np.arange(2 * size) + at).astype(dtype)[::2] for at, (size, dtype, _) in enumerate(rows)
+    ]
+    arrays = [it.copy() if packed else it for it, (*_, packed) in zip(arrays, rows, strict=True)]
+    session = corten.Session(models.identity(), intra_threads=1)
+    if len({it.shape for it in arrays}) > 1:
+        with pytest.raises(corten.InputError):
+            session.run({"x": arrays})
+    else:
+        np.testing.assert_array_equal(
+            session.run({"x": arrays})["y"], np.array(arrays, "f4"), strict=True
+        )

@@ -16,9 +16,9 @@ use crate::{
     python::{
         arrays::{self, Array},
         errors::a_type,
-        imported,
+        imported, interned,
         interpreter::detach,
-        tensor::Storage,
+        tensor::{PyTensor, Storage},
     },
     run::SMALL_TENSOR,
     session::{Port, empty_sequence},
@@ -66,6 +66,9 @@ impl Feeder {
                 let array = match arrays::as_plain(object) {
                     Some(array) if arrays::is_packed(array) && arrays::holds(array, element)? => array,
                     _ => {
+                        if let Some(array) = self.inner_array(object) {
+                            return self.try_feed(call, index, port, &array);
+                        }
                         if let Some(value) = self.unconverted(object, element)? {
                             return Ok(call.feed(index, value)?);
                         }
@@ -87,6 +90,16 @@ impl Feeder {
             }
         };
         Ok(call.feed(index, value)?)
+    }
+
+    /// The array of a `Tensor` on the host, or of `compat`'s `OrtValue` around one.
+    fn inner_array<'py>(&self, object: &Bound<'py, PyAny>) -> Option<Array<'py>> {
+        let may_wrap = self.as_given && arrays::as_plain(object).is_none() && !is_literal(object);
+        let wrapped = may_wrap.then(|| object.getattr(interned!(object.py(), "_value")).ok()).flatten();
+        match &wrapped.as_ref().unwrap_or(object).cast_exact::<PyTensor>().ok()?.get().0 {
+            Storage::Host(array, _) => Some(array.bind(object.py()).clone()),
+            Storage::Device(_) => None,
+        }
     }
 
     /// The value of a tensor on a device, or of an array that the engine is to refuse.
@@ -138,14 +151,15 @@ impl Feeder {
         if literal {
             self.may_copy(a_type(object))?;
         }
-        let flat = if literal { nested::flatten(object)? } else { None };
+        let stacked = if literal { nested::stack(object, element)? } else { None };
+        let flat = if literal && stacked.is_none() { nested::flatten(object)? } else { None };
         let array = match flat {
             Some(flat) if !self.as_given && !wanted.allows_shape(&flat.shape) => {
                 return Err(Refusal::Got(format!("{} of shape {}", a_type(object), bracketed(flat.shape))));
             }
             Some(flat) => numbers::widest_array(py, &flat, element)?,
             None => {
-                let array = as_array(object)?;
+                let array = stacked.map_or_else(|| as_array(object), Ok)?;
                 if !self.as_given && !wanted.allows_shape(array.shape()) {
                     // Without this, a dtype that would be converted looks like the cause.
                     let converts =

@@ -18,6 +18,7 @@ use super::{
     arrays::{self, Array},
     errors::a_type,
     imported,
+    run::Plan,
 };
 use crate::{
     Call, Element, Value,
@@ -27,16 +28,16 @@ use crate::{
     words::quoted,
 };
 
-/// Feeds `call` from a mapping, from a list or tuple in the model's order, or from one array.
-/// `keys` are the names of the signature's feeds.
+/// Feeds `call` from a mapping, from a list or tuple in the model's order, from a table, or from one array.
 #[inline]
 pub fn feed<'py>(
     call: &mut Call,
     signature: &Signature,
-    keys: &[Py<PyString>],
+    plan: &Plan,
     inputs: &Bound<'py, PyAny>,
     feeder: &mut Feeder,
 ) -> PyResult<()> {
+    let keys = &plan.input_keys;
     if let Ok(named) = inputs.cast_exact::<PyDict>() {
         feed_named(call, signature, keys, named, feeder)
     } else if arrays::as_plain(inputs).is_some() {
@@ -49,8 +50,8 @@ pub fn feed<'py>(
         let named = PyDict::new(inputs.py());
         named.update(mapping)?;
         feed_named(call, signature, keys, &named, feeder)
-    } else if signature.inputs().len() > 1 && inputs.hasattr(super::interned!(inputs.py(), "columns"))? {
-        let ends = super::records::ports(inputs.py(), signature.inputs())?;
+    } else if signature.inputs().len() > 1 && inputs.get_type().hasattr(super::interned!(inputs.py(), "columns"))? {
+        let ends = plan.input_records(inputs.py(), signature)?;
         let named = imported!(inputs.py(), "corten._tables", "by_input")?.call1((inputs, ends))?;
         feed_named(call, signature, keys, named.cast()?, feeder)
     } else {

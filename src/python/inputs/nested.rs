@@ -9,6 +9,7 @@ use pyo3::{
 
 use super::refusal::{Fed, Refusal};
 use crate::{
+    Element,
     process::memory,
     python::arrays::{self, Array},
     words::bracketed,
@@ -82,6 +83,32 @@ fn collect<'py>(object: Bound<'py, PyAny>, shape: &[usize], leaves: &mut Vec<Bou
     }
 }
 
+/// A list of packed arrays of `element` and of one shape, as one array. `None` for any other object.
+pub fn stack<'py>(object: &Bound<'py, PyAny>, element: Element) -> Fed<Option<Array<'py>>> {
+    let Some((list, Ok(first))) = object.cast_exact::<PyList>().ok().map(|list| (list, list.get_item(0))) else {
+        return Ok(None);
+    };
+    let Some(first) = arrays::as_plain(&first).filter(|first| !first.is_empty()) else { return Ok(None) };
+    let fits = |row: &Array| {
+        row.shape() == first.shape() && arrays::is_packed(row) && arrays::holds(row, element).unwrap_or(false)
+    };
+    let mut rows = memory::vec_for(list.len())?;
+    rows.extend(list.iter().map_while(|item| arrays::as_plain(&item).filter(|row| fits(row)).cloned()));
+    if rows.len() != list.len() {
+        return Ok(None);
+    }
+    let shape: Vec<_> = [rows.len()].iter().chain(first.shape()).copied().collect();
+    // SAFETY: the new array is filled as bytes, the rows are packed, and no Python code runs while they are read.
+    unsafe {
+        arrays::new_with(object.py(), element, &shape, |bytes: &mut [u8]| {
+            let places = bytes.chunks_exact_mut(bytes.len() / rows.len());
+            places.zip(&rows).for_each(|(place, row)| place.copy_from_slice(arrays::elements(row)));
+            Ok(())
+        })
+        .map(Some)
+    }
+}
+
 /// The keys and the values of a mapping.
 pub fn columns<'py>(mapping: &Bound<'py, PyMapping>) -> Fed<(Flat<'py>, Flat<'py>)> {
     let dict = match mapping.cast_exact::<PyDict>() {
@@ -97,7 +124,7 @@ pub fn columns<'py>(mapping: &Bound<'py, PyMapping>) -> Fed<(Flat<'py>, Flat<'py
 /// The items of any array, as Python objects.
 pub fn of_objects<'py>(array: &Array<'py>) -> PyResult<Flat<'py>> {
     let py = array.py();
-    let objects = arrays::pack_as(array, arrays::dtype(py, crate::Element::String)?)?;
+    let objects = arrays::pack_as(array, arrays::dtype(py, Element::String)?)?;
     memory::require::<Bound<PyAny>>(objects.len())?;
     // SAFETY: a packed object array holds pointers to live objects or nulls, and no Python code runs meanwhile.
     let leaves = unsafe {

@@ -1,6 +1,9 @@
 //! From the arguments of `run` to a sealed call, and from the finished call to a dict.
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::OnceLock,
+    time::{Duration, Instant},
+};
 
 use pyo3::{
     prelude::*,
@@ -18,10 +21,11 @@ use crate::{
         errors::a_type,
         inputs::{self, Copying, Feeder},
         outputs::Prepared,
+        records,
         run_options::PyRunOptions,
     },
     run::{Control, Reason},
-    session::Signature,
+    session::{Port, Signature},
 };
 
 pub struct Arguments<'a, 'py> {
@@ -87,8 +91,8 @@ impl Limits {
     pub fn run_now(&self, call: &mut Call) -> Result<()> {
         self.check_time()?;
         match &self.options {
-            Some(_) => call.run(Some(&self.control(None)?)),
-            None => call.run(None),
+            Some(options) if options.affects_a_short_run() => call.run(Some(&self.control(None)?)),
+            _ => call.run(None),
         }
     }
 }
@@ -97,6 +101,8 @@ impl Limits {
 pub struct Plan {
     pub input_keys: Vec<Py<PyString>>,
     outputs: Vec<Prepared>,
+    /// The records of the inputs and of the outputs, once they have been asked for.
+    records: [OnceLock<Vec<Py<PyAny>>>; 2],
 }
 
 /// The caller's memory that a call uses. It must outlive the engine's use of the call.
@@ -123,7 +129,16 @@ impl Plan {
         Ok(Self {
             input_keys: signature.feeds().iter().map(|port| PyString::intern(py, &port.name).unbind()).collect(),
             outputs: signature.outputs().iter().map(|port| Prepared::new(py, port)).collect::<PyResult<_>>()?,
+            records: Default::default(),
         })
+    }
+
+    pub fn input_records<'py>(&self, py: Python<'py>, signature: &Signature) -> PyResult<Bound<'py, PyList>> {
+        listed(py, &self.records[0], signature.inputs())
+    }
+
+    pub fn output_records<'py>(&self, py: Python<'py>, signature: &Signature) -> PyResult<Bound<'py, PyList>> {
+        listed(py, &self.records[1], signature.outputs())
     }
 
     /// Checks the arguments, and feeds and seals `call`.
@@ -133,7 +148,7 @@ impl Plan {
         let targets = Targets::check(signature, arguments.out, &mut feeder.written)?;
         let selection = arguments.outputs.map(|names| self.selection(signature, names)).transpose()?;
         selection.as_ref().map_or(Ok(()), |selection| call.select(selection))?;
-        inputs::feed(call, signature, &self.input_keys, arguments.inputs, &mut feeder)?;
+        inputs::feed(call, signature, self, arguments.inputs, &mut feeder)?;
         match arguments.stream {
             Some(stream) => stream.complete(call, selection.as_deref())?,
             None => call.seal()?,
@@ -190,4 +205,9 @@ impl Plan {
         }
         Ok(())
     }
+}
+
+fn listed<'py>(py: Python<'py>, kept: &OnceLock<Vec<Py<PyAny>>>, ports: &[Port]) -> PyResult<Bound<'py, PyList>> {
+    let made = if kept.get().is_none() { records::ports(py, ports)? } else { Vec::new() };
+    PyList::new(py, kept.get_or_init(|| made.into_iter().map(Bound::unbind).collect()))
 }

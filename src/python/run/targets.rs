@@ -5,8 +5,10 @@ use std::{ops::Range, sync::Arc};
 use numpy::{PyUntypedArray, prelude::*};
 use pyo3::{
     prelude::*,
-    types::{PyMapping, PyString},
+    types::{PyDict, PyMapping, PyString},
 };
+
+use smallvec::SmallVec;
 
 use crate::{
     Call, Element, Error, ErrorKind, Value,
@@ -53,9 +55,8 @@ impl Targets {
         let Ok(out) = out.cast::<PyMapping>() else {
             fail!(Input, "out must map output names to arrays, got {}", a_type(out))
         };
-        let mut spans = Vec::new();
-        let target = |item: Bound<'_, PyAny>| {
-            let (name, object): (Bound<'_, PyAny>, Bound<'_, PyAny>) = item.extract()?;
+        let mut spans = SmallVec::<[_; 4]>::new();
+        let target = |(name, object): (Bound<'_, PyAny>, Bound<'_, PyAny>)| {
             let Ok(name) = name.cast::<PyString>() else {
                 fail!(Input, "output names must be str, got {}", a_type(&name))
             };
@@ -73,7 +74,7 @@ impl Targets {
             };
             Ok(Target { index, object: object.unbind(), memory })
         };
-        let mut targets = out.items()?.iter().map(target).collect::<PyResult<Vec<_>>>()?;
+        let mut targets = entries(out)?.into_iter().map(target).collect::<PyResult<Vec<_>>>()?;
         targets.sort_by_key(|target| target.index);
         spans.sort_unstable();
         if let Some(pair) = spans.windows(2).find(|pair| pair[1].0 < pair[0].1) {
@@ -162,6 +163,16 @@ impl Targets {
         }
         let names = quoted(self.0.iter().map(|target| &*signature.outputs()[target.index].name));
         ErrorKind::Input.error(format_args!("an array in out ({names}) does not have the shape of its output: {error}"))
+    }
+}
+
+type Entries<'py> = SmallVec<[(Bound<'py, PyAny>, Bound<'py, PyAny>); 4]>;
+
+/// A copy, since the caller's code may change the mapping while its values are looked at.
+fn entries<'py>(mapping: &Bound<'py, PyMapping>) -> PyResult<Entries<'py>> {
+    match mapping.cast_exact::<PyDict>() {
+        Ok(dict) => Ok(dict.iter().collect()),
+        Err(_) => mapping.items()?.iter().map(|item| item.extract()).collect(),
     }
 }
 
