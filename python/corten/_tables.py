@@ -30,13 +30,15 @@ def require(end: ValueInfo, wanted: list[str], columns: list[str]) -> None:
 
 def fit(column: Column, end: ValueInfo) -> Column:
     """Give a column the axes and the kind of number that an input takes."""
-    kind, shape = column.dtype.kind, end.shape
-    if kind == "O" and holds_arrays(column):
+    shape = end.shape
+    if holds_arrays(column):
         is_fixed = shape and all(type(size) is int for size in shape[1:])
         is_even = is_fixed and len({np.shape(row) for row in column}) == 1
-        return fit(np.stack(list(column)), end) if is_even else column
+        if not is_even:
+            return column
+        column = np.stack(list(column))
     # A table keeps whole numbers as integers, whatever they measure. Arrays of bytes are images.
-    is_count = kind in "iu" and (column.itemsize > 1 or column.ndim == 1)
+    is_count = column.dtype.kind in "iu" and (column.itemsize > 1 or column.ndim == 1)
     if shape and shape[1:] == (1,) and column.ndim == 1:
         column = column[:, None]
     return column.astype(np.float64) if is_count and "float" in (end.element or "") else column

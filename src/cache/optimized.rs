@@ -122,7 +122,9 @@ fn seal(path: &Path) -> io::Result<()> {
 fn digest(root: &Path, content: &Content) -> Result<String> {
     let name = content.stamp().filter(|_| content.len() >= LEAST_REMEMBERED).and_then(Stamp::settled_name);
     let memo = name.map(|name| digests(root).join(name));
-    let ours = memo.as_ref().filter(|memo| memo.metadata().is_ok_and(|status| system::is_ours(&status)));
+    let ours = memo
+        .as_ref()
+        .filter(|memo| memo.symlink_metadata().is_ok_and(|status| status.is_file() && system::is_ours(&status)));
     if let Some(known) = ours.and_then(|memo| fs::read_to_string(memo).ok()).filter(|known| known.len() == 32) {
         return content.verify().map(|()| known);
     }

@@ -22,6 +22,16 @@ def test_a_table_gives_each_input_the_column_of_its_name(table):
         corten.Session(models.concat(3)).run(table(COLUMNS))
 
 
+@pytest.mark.parametrize(("dtype", "rows"), [(object, [["a", "b"]]), (np.float32, [[1, 2]])])
+def test_a_column_of_lists_is_a_matrix(dtype, rows):
+    ends = [
+        [models.tensor(name, dtype, ["rows", size]) for name in names]
+        for names, size in [("ab", 2), ("y", 4)]
+    ]
+    session = corten.Session(models.build([models.node("Concat", "ab", ["y"], axis=1)], *ends))
+    assert session.run(pa.table({"a": rows, "b": rows}))["y"].tolist() == [rows[0] * 2]
+
+
 def test_a_frame_is_a_matrix_to_a_model_of_one_input():
     frame = pd.DataFrame({"x": [1.0], "z": [2.0]})
     assert corten.Session(models.identity()).run(frame)["y"].tolist() == [[1, 2]]
