@@ -186,14 +186,15 @@ def test_threads_that_cannot_start_give_an_error(start):
     """)
 
 
-def test_lists_nest_64_deep_and_graphs_100():
+def test_lists_nest_as_deep_as_numpy_allows_and_graphs_100():
     run(f"""
         {NUMBERS}
         lists = lambda depth: [lists(depth - 1)] if depth else 1.0
         graphs = lambda depth: field(1, field(5, field(6, graphs(depth - 1)))) if depth else b""
         with room(20):
-            assert s.run({{"x": lists(64)}})["y"].ndim == 64
-            raises(corten.InputError, s.run, {{"x": lists(65)}})
+            most = 32 if np.__version__.startswith("1.") else 64
+            assert s.run({{"x": lists(most)}})["y"].ndim == most
+            raises(corten.InputError, s.run, {{"x": lists(most + 1)}})
             corten.inspect(with_graph(graphs(33)))
             raises(corten.ModelError, corten.inspect, with_graph(graphs(34)))
     """)
