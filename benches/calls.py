@@ -12,18 +12,7 @@ import corten
 import models
 import peer
 import real_models
-from harness import (
-    CLOSE_ROUNDS,
-    ROUNDS,
-    SECONDS,
-    SPEED_COLUMNS,
-    heading,
-    per_call,
-    race,
-    row,
-    verdict,
-    versus,
-)
+from harness import SECONDS, SPEED_COLUMNS, heading, per_call, race, row, verdict, versus
 
 
 def through_binding(session: Any, inputs: dict[str, Any]) -> Any:
@@ -47,9 +36,7 @@ def peer_runs(model: bytes | Path, inputs: dict[str, Any]) -> dict[str, Callable
     }
 
 
-def compare(
-    name: str, model: bytes | Path, inputs: dict[str, Any], target: float, rounds: int = ROUNDS
-) -> None:
+def compare(name: str, model: bytes | Path, inputs: dict[str, Any], target: float) -> None:
     ours, theirs = corten.Session(model), peer.session(model)
     peer.assert_same(list(ours.run(inputs).values()), theirs.run(None, inputs))
     peers = peer_runs(model, inputs)
@@ -57,7 +44,7 @@ def compare(
     plain = all(end.kind == "tensor" and end.dtype != object for end in ours.inputs + ours.outputs)
     if plain and all(isinstance(value, np.ndarray) for value in inputs.values()):
         peers["binding"] = per_call(through_binding(theirs, inputs))
-    versus(name, per_call(ours.run, inputs), peers, target, rounds=rounds)
+    versus(name, per_call(ours.run, inputs), peers, target)
 
 
 def against_bare_run() -> None:
@@ -90,7 +77,7 @@ def main() -> None:
 
     heading("Real models", "model", *SPEED_COLUMNS)
     for name in real_models.NAMES:
-        compare(name, real_models.path(name), real_models.inputs(name), 1, CLOSE_ROUNDS)
+        compare(name, real_models.path(name), real_models.inputs(name), 1)
 
 
 if __name__ == "__main__":

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 ROUNDS = int(os.environ.get("ROUNDS", "5"))
-# For contests that a few percent decide.
-CLOSE_ROUNDS = 3 * ROUNDS
+# A shared machine changes speed from one second to the next, so calls race in many short rounds.
+SHORT_ROUNDS = 3 * ROUNDS
 SECONDS = 0.15
 WARM_UP = 0.25
 # Longer than the peer's threads spin after a run.
@@ -68,7 +68,7 @@ def per_call(function: Callable[..., Any], *arguments: Any) -> Callable[[], floa
         timer.timeit(3)
 
     def measure() -> float:
-        count = max(3, int(SECONDS / max(timer.timeit(3) / 3, 2e-6)))
+        count = max(8, int(SECONDS / 3 / max(timer.timeit(3) / 3, 2e-6)))
         return timer.timeit(count) / count
 
     return measure
@@ -90,7 +90,7 @@ def versus(
     peers: Mapping[str, Callable[[], float]],
     target: float,
     scale: float = 1e6,
-    rounds: int = ROUNDS,
+    rounds: int = SHORT_ROUNDS,
 ) -> None:
     """Race contestants that give seconds, and print corten's speed-up over the best of the rest."""
     figures = race({"corten": ours, **peers}, rounds)

@@ -11,7 +11,7 @@ import corten
 import models
 import peer
 import real_models
-from harness import CLOSE_ROUNDS, SPEED_COLUMNS, heading, per_call, row, verdict, versus
+from harness import SPEED_COLUMNS, heading, per_call, row, verdict, versus
 
 # The engine's start is the import's for the peer, so it is left out for both.
 LOAD = """
@@ -42,7 +42,7 @@ def command(kind: str, path: Path, more: str = "") -> list[str]:
 
 def compare(name: str, kind: str, path: Path, target: float) -> None:
     ours, theirs = (functools.partial(seconds, it, path) for it in (kind, "peer"))
-    versus(f"{name}, {kind}", ours, {"default": theirs}, target, 1e3, CLOSE_ROUNDS)
+    versus(f"{name}, {kind}", ours, {"default": theirs}, target, 1e3)
 
 
 def seconds(kind: str, path: Path) -> float:
@@ -82,13 +82,7 @@ def main(folder: Path) -> None:
         path, inputs = real_models.path(name), real_models.inputs(name)
         cached, plain = corten.Session(path, cache=True), peer.session(path)
         peer.assert_same(list(cached.run(inputs).values()), plain.run(None, inputs))
-        versus(
-            name,
-            per_call(cached.run, inputs),
-            {"run": per_call(plain.run, None, inputs)},
-            1,
-            rounds=CLOSE_ROUNDS,
-        )
+        versus(name, per_call(cached.run, inputs), {"run": per_call(plain.run, None, inputs)}, 1)
 
 
 if __name__ == "__main__":
