@@ -93,7 +93,9 @@ impl Layout {
         let all: Vec<_> = feeds.iter().chain(outputs).cloned().collect();
         let axes: HashMap<_, _> = options.axes.iter().map(|(name, axis)| (&**name, *axis)).collect();
         let names: HashSet<_> = all.iter().map(|port| &*port.name).collect();
-        axes.keys().filter(|name| !names.contains(*name)).try_for_each(|name| place("axes", name, &all).map(drop))?;
+        if let Some((unknown, _)) = options.axes.iter().find(|(name, _)| !names.contains(&**name)) {
+            place("axes", unknown, &all)?;
+        }
         options.pad.iter().try_for_each(|(name, _)| place("pad", name, feeds).map(drop))?;
         options.trim.iter().try_for_each(|(name, _)| place("trim", name, outputs).map(drop))?;
 

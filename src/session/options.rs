@@ -156,7 +156,7 @@ impl Options {
         self.providers.iter().find_map(|provider| Turn::for_provider(&provider.name))
     }
 
-    pub(crate) fn is_cpu_only(&self) -> bool {
+    pub(super) fn is_cpu_only(&self) -> bool {
         self.providers.iter().all(Provider::is_cpu)
     }
 }

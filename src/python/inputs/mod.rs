@@ -144,6 +144,11 @@ pub fn convert(object: &Bound<'_, PyAny>, port: &Port) -> PyResult<Value> {
     value.map_err(|refusal| refusal.raise(object.py(), port))
 }
 
+/// `mapping` as a plain dict: itself if it is one.
+pub fn as_dict<'py>(mapping: &Bound<'py, PyMapping>) -> PyResult<Bound<'py, PyDict>> {
+    mapping.cast_exact::<PyDict>().cloned().or_else(|_| PyDict::from_sequence(mapping.items()?.as_any()))
+}
+
 /// Whether `object` is Python's own number, text or list, and not an array of any kind.
 fn is_literal(object: &Bound<'_, PyAny>) -> bool {
     let is_scalar = || {

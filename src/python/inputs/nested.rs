@@ -4,7 +4,7 @@ use numpy::{PyUntypedArray, prelude::*};
 use pyo3::{
     ffi,
     prelude::*,
-    types::{PyDict, PyList, PyMapping, PyTuple},
+    types::{PyList, PyMapping, PyTuple},
 };
 
 use super::refusal::{Fed, Refusal};
@@ -111,10 +111,7 @@ pub fn stack<'py>(object: &Bound<'py, PyAny>, element: Element) -> Fed<Option<Ar
 
 /// The keys and the values of a mapping.
 pub fn columns<'py>(mapping: &Bound<'py, PyMapping>) -> Fed<(Flat<'py>, Flat<'py>)> {
-    let dict = match mapping.cast_exact::<PyDict>() {
-        Ok(dict) => dict.clone(),
-        Err(_) => PyDict::from_sequence(mapping.items()?.as_any())?,
-    };
+    let dict = super::as_dict(mapping)?;
     let mut columns = (memory::vec_for(dict.len())?, memory::vec_for(dict.len())?);
     columns.extend(dict.iter());
     let flat = |leaves: Vec<_>| Flat { shape: vec![leaves.len()], leaves };

@@ -5,7 +5,7 @@ use std::{ops::Range, sync::Arc};
 use numpy::{PyUntypedArray, prelude::*};
 use pyo3::{
     prelude::*,
-    types::{PyDict, PyMapping, PyString},
+    types::{PyMapping, PyString},
 };
 
 use smallvec::SmallVec;
@@ -16,6 +16,7 @@ use crate::{
     python::{
         arrays::{self, Array},
         errors::a_type,
+        inputs::as_dict,
         tensor::{PyTensor, Storage},
     },
     session::{Port, Signature},
@@ -74,7 +75,9 @@ impl Targets {
             };
             Ok(Target { index, object: object.unbind(), memory })
         };
-        let mut targets = entries(out)?.into_iter().map(target).collect::<PyResult<Vec<_>>>()?;
+        // A copy, since the caller's code may change the mapping while its values are looked at.
+        let entries: SmallVec<[_; 4]> = as_dict(out)?.iter().collect();
+        let mut targets = entries.into_iter().map(target).collect::<PyResult<Vec<_>>>()?;
         targets.sort_by_key(|target| target.index);
         spans.sort_unstable();
         if let Some(pair) = spans.windows(2).find(|pair| pair[1].0 < pair[0].1) {
@@ -163,16 +166,6 @@ impl Targets {
         }
         let names = quoted(self.0.iter().map(|target| &*signature.outputs()[target.index].name));
         ErrorKind::Input.error(format_args!("an array in out ({names}) does not have the shape of its output: {error}"))
-    }
-}
-
-type Entries<'py> = SmallVec<[(Bound<'py, PyAny>, Bound<'py, PyAny>); 4]>;
-
-/// A copy, since the caller's code may change the mapping while its values are looked at.
-fn entries<'py>(mapping: &Bound<'py, PyMapping>) -> PyResult<Entries<'py>> {
-    match mapping.cast_exact::<PyDict>() {
-        Ok(dict) => Ok(dict.iter().collect()),
-        Err(_) => mapping.items()?.iter().map(|item| item.extract()).collect(),
     }
 }
 
