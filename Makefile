@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(abspath $(VENV))/bin
-SOURCES := $(shell find src python -type f -not -name '*.pyc') Cargo.toml Cargo.lock build.rs pyproject.toml
+SOURCES := $(shell find src python kernels -type f -not -name '*.pyc') Cargo.toml Cargo.lock build.rs pyproject.toml
 
 export PYO3_PYTHON := $(BIN)/python
 # For the peer, whose telemetry is on by default.

@@ -1,15 +1,44 @@
-//! For a wheel, copies the engine out of the `onnxruntime` build requirement so that maturin can pack it.
+//! Builds what lets a Rust program register the kernels, and for a wheel, fetches the engine.
 
-use std::{env, error::Error, fs, path::PathBuf, process::Command};
+use std::{
+    env,
+    error::Error,
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 const FIND_PACKAGE: &str =
     "import importlib.util as u; print(u.find_spec('onnxruntime').submodule_search_locations[0])";
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=build.rs");
-    if env::var_os("CARGO_FEATURE_WHEEL").is_none() {
-        return Ok(());
+    let out = PathBuf::from(env::var_os("OUT_DIR").ok_or("cargo did not set OUT_DIR")?);
+    fs::write(out.join("forwarder"), [])?;
+    match env::var_os("CARGO_FEATURE_WHEEL") {
+        Some(_) => copy_engine(&out.join("engine")),
+        None => build_forwarder(&out.join("forwarder")),
     }
+}
+
+/// Cargo cannot yet make one crate's library a file for another to embed.
+fn build_forwarder(out: &Path) -> Result<(), Box<dyn Error>> {
+    const SOURCE: &str = "kernels/forwarder.rs";
+    println!("cargo::rerun-if-changed={SOURCE}");
+    let mut rustc = Command::new(env::var("RUSTC")?);
+    rustc.args([SOURCE, "--edition=2024", "--crate-type=cdylib", "--target", &env::var("TARGET")?, "-o"]).arg(out);
+    rustc.args(["-Copt-level=s", "-Clto", "-Cpanic=abort", "-Cstrip=symbols"]);
+    rustc.args(env::var("RUSTC_LINKER").map(|linker| format!("-Clinker={linker}")));
+    if !rustc.status()?.success() {
+        // A check of another platform's code has no linker, and needs none.
+        println!("cargo::warning=cannot link {SOURCE}, so sessions will use the engine's own kernels");
+        fs::write(out, [])?;
+    }
+    Ok(())
+}
+
+/// Copies the engine out of the `onnxruntime` build requirement, so that maturin can pack it.
+fn copy_engine(out: &Path) -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-env-changed=PYO3_PYTHON");
     let python = env::var_os("PYO3_PYTHON").unwrap_or_else(|| "python3".into());
     let found = Command::new(&python).args(["-c", FIND_PACKAGE]).output()?;
@@ -27,11 +56,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     let library = library_named("onnxruntime").ok_or("the `onnxruntime` package holds no engine library")?;
     println!("cargo::rerun-if-changed={}", library.display());
 
-    let out = PathBuf::from(env::var_os("OUT_DIR").ok_or("cargo did not set OUT_DIR")?).join("engine");
     if out.exists() {
-        fs::remove_dir_all(&out)?;
+        fs::remove_dir_all(out)?;
     }
-    fs::create_dir(&out)?;
+    fs::create_dir(out)?;
     for file in [library, package.join("LICENSE"), package.join("ThirdPartyNotices.txt")]
         .into_iter()
         .chain(library_named("onnxruntime_providers_shared"))

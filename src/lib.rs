@@ -27,5 +27,5 @@ pub use error::{Error, ErrorKind, Result};
 pub use model::Source;
 pub use ort;
 pub use run::{Call, RunOptions};
-pub use session::{Options, Session};
+pub use session::{Kernels, Options, Precision, Session};
 pub use value::{Element, Value};

@@ -21,6 +21,8 @@ class NodeTiming(NamedTuple):
     run: int | None
     """Which of the session's runs, from 0; `None` in a summary."""
     calls: int
+    fused: tuple[str, ...]
+    """The model's nodes behind one that ran on corten's kernels; empty for the engine's."""
 
 
 class ProfileSummary:

@@ -19,6 +19,8 @@ use crate::{
 
 pub const MODEL_FILE: &str = "model.onnx";
 pub const WEIGHTS_FILE: &str = "weights.bin";
+/// The weights of corten's kernels. It is there only if they run some of the model.
+pub const PACKED_FILE: &str = "packed.bin";
 const DEFAULT_MOST_BYTES: u64 = 10 << 30;
 /// A smaller file is hashed every time.
 const LEAST_REMEMBERED: usize = 1 << 20;
@@ -60,7 +62,7 @@ impl Slot {
         let scratch = Scratch::within(&self.root.join(Kind::Optimized.name())).blame(ErrorKind::Model, &subject)?;
         save(scratch.path())?;
         let (mut note, mut bytes) = (Note { origin: self.origin.clone(), files: Vec::new() }, 0);
-        for name in [MODEL_FILE, WEIGHTS_FILE] {
+        for name in [MODEL_FILE, WEIGHTS_FILE, PACKED_FILE] {
             let path = scratch.path().join(name);
             if !path.exists() {
                 continue;

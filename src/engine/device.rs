@@ -102,6 +102,7 @@ impl Engine {
     pub fn hardware(&self) -> Result<Vec<Hardware>> {
         let _no_fork = crate::process::hold_off_fork();
         let _not_while_registering = lock(&self.libraries);
-        capi::device::hardware(&self.environment).blame(ErrorKind::Provider, "cannot list the devices")
+        let all = capi::device::hardware(&self.environment).blame(ErrorKind::Provider, "cannot list the devices")?;
+        Ok(all.into_iter().filter(|hardware| !hardware.is_kernels()).collect())
     }
 }

@@ -1,6 +1,7 @@
 //! The engine: one ONNX Runtime library per process, started once and never released.
 
 mod device;
+mod kernels;
 mod library;
 pub mod log;
 mod provider;
@@ -33,6 +34,8 @@ pub struct Settings {
     pub engine: Option<PathBuf>,
     /// Libraries to try in order, each with a word for where it comes from.
     pub fallbacks: Vec<(PathBuf, String)>,
+    /// A shared library that this crate is part of. The engine then finds the kernels there, and no file is written.
+    pub kernels_library: Option<PathBuf>,
     /// The level of sessions that set none.
     pub log_level: Option<LogLevel>,
     /// The providers of sessions that name none.
@@ -94,6 +97,8 @@ pub struct Engine {
     shared_threads: Option<(usize, usize)>,
     /// The provider libraries, by name.
     libraries: Mutex<Vec<(String, PathBuf)>>,
+    kernels_library: Option<PathBuf>,
+    kernels: OnceLock<Option<Hardware>>,
     /// The generations of the processes that started the engine, and that first used a provider other than the CPU.
     started_in: u32,
     accelerators_used_in: OnceLock<u32>,
@@ -187,6 +192,8 @@ fn start(settings: &Settings) -> Result<Engine> {
         default_providers: ArcSwap::default(),
         shared_threads,
         libraries: Mutex::default(),
+        kernels_library: settings.kernels_library.clone(),
+        kernels: OnceLock::new(),
         started_in: process::generation(),
         accelerators_used_in: OnceLock::new(),
     })

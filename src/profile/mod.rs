@@ -32,7 +32,12 @@ pub struct Node {
     pub name: String,
     pub op_type: String,
     pub provider: String,
+    /// The model's own nodes, if this one stands for a group that runs on corten's kernels. It has the first's name.
+    pub fused: Vec<String>,
 }
+
+/// By the names that the engine gives them.
+pub(crate) type FusedNodes = HashMap<String, corten_kernels::Fused>;
 
 /// One execution of one node.
 #[derive(Debug, Clone)]
@@ -70,6 +75,7 @@ struct Record {
 pub struct Profiler {
     /// What the path of the trace starts with.
     prefix: PathBuf,
+    fused: FusedNodes,
     ended: AtomicBool,
     epoch: Instant,
     record: PerProcess<Mutex<Record>>,
@@ -85,7 +91,7 @@ impl Recording {
 }
 
 impl Profiler {
-    pub(crate) fn new(place: &Place) -> Result<Option<Self>> {
+    pub(crate) fn new(place: &Place, fused: FusedNodes) -> Result<Option<Self>> {
         let prefix = match place {
             Place::Off => return Ok(None),
             Place::On => std::env::temp_dir().join("corten-profile"),
@@ -93,7 +99,13 @@ impl Profiler {
             Place::At(prefix) if prefix.parent().is_some_and(Path::is_dir) => prefix.clone(),
             Place::At(prefix) => fail!(Config, "profiling must be a path in a folder that exists, got {prefix:?}"),
         };
-        Ok(Some(Self { prefix, ended: AtomicBool::new(false), epoch: Instant::now(), record: PerProcess::new() }))
+        Ok(Some(Self {
+            prefix,
+            fused,
+            ended: AtomicBool::new(false),
+            epoch: Instant::now(),
+            record: PerProcess::new(),
+        }))
     }
 
     pub(crate) fn begin(&self) -> Result<Option<Recording>> {
@@ -111,7 +123,10 @@ impl Profiler {
         let nodes = trace::read(&String::from_utf8_lossy(&text).replace("\r\n", "\n"));
         let offset = (began - self.epoch).as_micros() as u64;
         let record = &mut *lock(self.record.get());
-        for trace::Timed { node, output_shapes, thread, start, whole, own } in nodes {
+        for trace::Timed { mut node, output_shapes, thread, start, whole, own } in nodes {
+            if let Some(corten_kernels::Fused { kernel, nodes }) = self.fused.get(&node.name) {
+                node = Node { name: nodes[0].clone(), op_type: kernel.to_string(), fused: nodes.clone(), ..node };
+            }
             let node = record.totals.get(&node).map_or_else(|| Arc::new(node), |total| total.node.clone());
             let fresh = || Total { node: node.clone(), duration: 0.0, count: 0, output_shapes: Vec::new() };
             let (total, duration) = (record.totals.entry(node.clone()).or_insert_with(fresh), own as f64 / 1e6);

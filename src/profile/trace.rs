@@ -64,7 +64,14 @@ pub fn read(text: &str) -> Vec<Timed> {
         let Arguments { op_name: op_type, provider, output_type_shape } = event.args;
         let output_shapes = output_type_shape.into_iter().flat_map(HashMap::into_values).collect();
         let (thread, start, whole) = (event.tid, event.ts, event.dur);
-        Some(Timed { node: Node { name, op_type, provider }, output_shapes, thread, start, whole, own: whole })
+        Some(Timed {
+            node: Node { name, op_type, provider, fused: Vec::new() },
+            output_shapes,
+            thread,
+            start,
+            whole,
+            own: whole,
+        })
     };
     // A node is written when it ends, so those within it are the latest of its thread that started after it did.
     let (mut nodes, mut outermost) = (Vec::<Timed>::new(), HashMap::<u64, Vec<usize>>::new());
@@ -88,8 +95,7 @@ pub fn write<'a>(mut out: impl Write, executions: impl Iterator<Item = &'a Execu
     out.write_all(b"[")?;
     for (index, execution) in executions.enumerate() {
         let Execution { node, output_shapes, run, thread, start, span, .. } = execution;
-        let args =
-            json!({"op_name": node.op_type, "provider": node.provider, "output_shapes": output_shapes, "run": run});
+        let args = json!({"op_name": node.op_type, "provider": node.provider, "fused": node.fused, "output_shapes": output_shapes, "run": run});
         let event = json!({
             "cat": "Node", "ph": "X", "name": node.name, "pid": std::process::id(), "tid": thread, "ts": start, "dur": span, "args": args,
         });

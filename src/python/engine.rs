@@ -12,7 +12,8 @@ use crate::engine::{self, Device, Engine, MINIMUM_MINOR_VERSION, Provider, Setti
 fn start(py: Python<'_>, settings: Settings) -> PyResult<&'static Engine> {
     super::first_use::import_numpy(py)?;
     let fallbacks = imported!(py, "corten._library", "candidates")?.call1((MINIMUM_MINOR_VERSION,))?.extract()?;
-    Ok(engine::init(Settings { fallbacks, ..settings })?)
+    let kernels_library = Some(imported!(py, "corten._corten", "__file__")?.extract()?);
+    Ok(engine::init(Settings { fallbacks, kernels_library, ..settings })?)
 }
 
 /// The engine, started if need be from where Python packages keep it.

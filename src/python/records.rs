@@ -100,6 +100,7 @@ fn timing<'py>(
         &node.provider,
         run,
         calls,
+        PyTuple::new(py, &node.fused)?,
     ))
 }
 

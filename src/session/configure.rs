@@ -18,7 +18,12 @@ const SPIN_MICROSECONDS: &str = "500";
 pub(super) type Entries = Vec<(&'static str, String)>;
 
 /// Gives the builder, and the names of its providers. The user's config entries outrank `entries`.
-pub(super) fn builder(engine: &Engine, options: &Options, mut entries: Entries) -> Result<(Builder, Vec<String>)> {
+pub(super) fn builder(
+    engine: &Engine,
+    options: &Options,
+    mut entries: Entries,
+    with_kernels: bool,
+) -> Result<(Builder, Vec<String>)> {
     entries.push(("session.intra_op.spin_duration_us", SPIN_MICROSECONDS.into()));
     entries.push(("session.inter_op.spin_duration_us", SPIN_MICROSECONDS.into()));
     if !options.is_cpu_only() {
@@ -47,6 +52,10 @@ pub(super) fn builder(engine: &Engine, options: &Options, mut entries: Entries) 
     }
     if !options.independent_thread_pool {
         builder.use_shared_threads().blame(ErrorKind::Config, "cannot use the shared thread pool")?;
+    }
+    if let Some(kernels) = with_kernels.then(|| engine.kernels()).flatten() {
+        let added = kernels.append_to(&engine.environment, &mut builder.options, &[]);
+        added.blame(ErrorKind::Provider, "cannot start corten's kernels")?;
     }
     let providers = engine.add_providers(&mut builder.options, &options.providers)?;
     Ok((builder, providers))

@@ -1,10 +1,17 @@
 //! From a model and options to the engine's session.
 
-use std::{cell::Cell, path::Path, sync::Once};
+use std::{
+    cell::Cell,
+    path::Path,
+    sync::{Arc, Once},
+};
+
+use corten_kernels::{Role, Setup, Target};
 
 use super::{
     Instance, OptimizationLevel, Options, Place, Signature, checks,
     configure::{self, Entries},
+    kernels,
     private::{PrivateCopy, rewrite},
     trim::Trimmer,
 };
@@ -12,13 +19,14 @@ use crate::{
     Error, ErrorKind, Result,
     cache::{
         self, Scratch,
-        optimized::{MODEL_FILE, Slot, WEIGHTS_FILE},
+        optimized::{MODEL_FILE, PACKED_FILE, Slot, WEIGHTS_FILE},
     },
     capi::session::{EngineSession, ModelInput},
     engine::{self, Engine, LogLevel, log},
     error::Blame,
     model::{Model, zipmap::Unzipped},
     process::{self, exit},
+    profile::FusedNodes,
     system,
 };
 
@@ -27,12 +35,17 @@ pub(super) struct Loader<'a> {
     engine: &'static Engine,
     model: &'a Model,
     options: &'a Options,
+    target: Option<Target>,
     /// What the signature must hide, once the model has been rewritten. A load from the cache does not do that.
     unzipped: Cell<Option<Option<Unzipped>>>,
 }
 
-/// The engine's session, and the providers that it uses.
-type Opened = (EngineSession, Vec<String>);
+/// The engine's session, with the providers that it uses and the nodes that run on corten's kernels.
+pub(super) struct Opened {
+    pub instance: Instance,
+    pub providers: Vec<String>,
+    pub fused: FusedNodes,
+}
 
 impl<'a> Loader<'a> {
     /// Calls `work` where no fork or exit can cut across it.
@@ -43,46 +56,57 @@ impl<'a> Loader<'a> {
         let _inside = exit::enter_engine()?;
         model.verify()?;
         checks::check(model, options)?;
-        work(&Self { engine, model, options, unzipped: Cell::new(None) })
+        work(&Self { engine, model, options, target: kernels::target(model, options)?, unzipped: Cell::new(None) })
     }
 
-    /// Gives the session, its signature and its providers.
-    pub fn load(&self) -> Result<(Instance, Signature, Vec<String>)> {
-        let (session, providers) = match self.cache_root() {
+    pub fn load(&self) -> Result<(Opened, Signature)> {
+        let name = self.model.name();
+        let uncached = || {
+            let setup = self.setup(self.options, Role::Run);
+            self.open_plain(self.options, Vec::new(), setup.as_ref()).or_else(|error| {
+                // Some things the engine cannot do with fused nodes, such as the saving that `customize` may ask for.
+                if !setup.is_some_and(|setup| setup.has_claimed()) || error.is_shortage() {
+                    return Err(error);
+                }
+                let opened = self.open_plain(self.options, Vec::new(), None)?;
+                log::record(LogLevel::Warning, format!("{name} is loaded without corten's kernels: {error}"));
+                Ok(opened)
+            })
+        };
+        let opened = match self.cache_root() {
             Some(root) => self.open_cached(root, self.options).or_else(|error| {
-                let opened = self.open_plain(self.options, Vec::new())?;
-                log::record(LogLevel::Warning, format!("{} is loaded without the cache: {error}", self.model.name()));
+                let opened = uncached()?;
+                log::record(LogLevel::Warning, format!("{name} is loaded without the cache: {error}"));
                 Ok(opened)
             }),
-            None => self.open_plain(self.options, Vec::new()),
+            None => uncached(),
         }?;
         static GUARDED: Once = Once::new();
         GUARDED.call_once(exit::guard);
         let signature = Signature::read(
-            &session,
+            &opened.instance.engine,
             self.unzipped.take().map_or_else(|| rewrite(self.model, self.options).map(|it| it.1), Ok)?,
         )?;
-        Ok((self.instance(session), signature, providers))
+        Ok((opened, signature))
     }
 
     /// Gives a session of one thread. If it can share its weights only with a new session of these options, and
     /// `must_share` says that it should, this gives that one too.
     pub fn load_twin(&self, must_share: bool) -> Result<(Instance, Option<Instance>)> {
         let narrow = &Options { intra_threads: 1, ..self.options.clone() };
-        let instance = |(session, _): Opened| self.instance(session);
         if let Some(Ok(opened)) = self.cache_root().map(|root| self.open_cached(root, narrow)) {
-            return Ok((instance(opened), None));
+            return Ok((opened.instance, None));
         } else if !must_share || !self.can_save() {
-            return Ok((instance(self.open_plain(narrow, Vec::new())?), None));
+            return Ok((self.open_plain(narrow, Vec::new(), self.setup(narrow, Role::Run).as_ref())?.instance, None));
         }
         let saved = Scratch::fill(|folder| self.save(folder).map_err(std::io::Error::other));
         let (scratch, ()) = saved.blame(ErrorKind::Model, "cannot write the weights to share")?;
-        let open = |options| self.open_saved(scratch.path(), options).map(instance);
+        let open = |options| self.open_saved(scratch.path(), options).map(|opened| opened.instance);
         Ok((open(narrow)?, Some(open(self.options)?)))
     }
 
-    fn instance(&self, engine: EngineSession) -> Instance {
-        Instance { trimmer: self.options.memory_pool.then(|| Trimmer::new(&engine)).flatten(), engine }
+    fn setup(&self, options: &Options, role: Role) -> Option<Arc<Setup>> {
+        self.target.map(|target| Setup::new(target, options.intra_threads, role))
     }
 
     /// Whether the optimized model is all that the session needs, and depends on nothing that a key cannot hold.
@@ -127,7 +151,8 @@ impl<'a> Loader<'a> {
             config_entries,
             libraries,
         );
-        let slot = Slot::of(root, self.model, &format!("{engine:?} {chosen:?}"))?;
+        let kernels = self.target.filter(|_| self.engine.kernels().is_some()).map(|it| (it, corten_kernels::BUILD));
+        let slot = Slot::of(root, self.model, &format!("{engine:?} {chosen:?} {kernels:?}"))?;
         if let Some(Ok(opened)) = slot.find().map(|folder| self.open_saved(folder, options)) {
             return Ok(opened);
         }
@@ -144,20 +169,35 @@ impl<'a> Loader<'a> {
         ];
         // The engine warns that the result fits only this machine, which the key sees to.
         let (log_level, prepacked_weights) = (Some(LogLevel::Error), None);
-        let options =
-            Options { optimized_model_path: Some(path), log_level, prepacked_weights, ..self.options.clone() };
-        self.open_plain(&options, entries)?;
+        let quiet = Options { log_level, prepacked_weights, ..self.options.clone() };
+        let reserver = self.setup(&quiet, Role::Reserve);
+        self.open_plain(&Options { optimized_model_path: Some(path), ..quiet.clone() }, entries, reserver.as_ref())?;
+        if let Some(packer) = reserver.filter(|it| it.has_claimed()).and(self.setup(&quiet, Role::Run)) {
+            packer.record_packed();
+            self.open_optimized(folder, &quiet, Some(&packer))?;
+            packer.save_packed(&folder.join(PACKED_FILE)).blame(ErrorKind::Model, "cannot write the packed weights")?;
+        }
         system::release_free_heap();
         Ok(())
     }
 
     fn open_saved(&self, folder: &Path, options: &Options) -> Result<Opened> {
-        let options =
-            Options { optimization_level: OptimizationLevel::Disable, prepacked_weights: None, ..options.clone() };
-        self.open(ModelInput::File(&folder.join(MODEL_FILE)), &options, Vec::new())
+        let packed = folder.join(PACKED_FILE);
+        let setup = self.setup(options, Role::Run).filter(|_| packed.exists());
+        if let Some(setup) = &setup {
+            // SAFETY: the folder is private, and its files are written once, and only ever unlinked.
+            unsafe { setup.use_packed(&packed) }.blame(ErrorKind::Model, "cannot map the packed weights")?;
+        }
+        self.open_optimized(folder, options, setup.as_ref())
     }
 
-    fn open_plain(&self, options: &Options, mut entries: Entries) -> Result<Opened> {
+    fn open_optimized(&self, folder: &Path, options: &Options, setup: Option<&Arc<Setup>>) -> Result<Opened> {
+        let options =
+            Options { optimization_level: OptimizationLevel::Disable, prepacked_weights: None, ..options.clone() };
+        self.open(ModelInput::File(&folder.join(MODEL_FILE)), &options, Vec::new(), setup)
+    }
+
+    fn open_plain(&self, options: &Options, mut entries: Entries, setup: Option<&Arc<Setup>>) -> Result<Opened> {
         let (patch, unzipped) = rewrite(self.model, self.options)?;
         self.unzipped.set(Some(unzipped));
         let copy = PrivateCopy::new(self.model, self.options, patch)?;
@@ -168,18 +208,29 @@ impl<'a> Loader<'a> {
         if let Some(weights) = &copy.weights {
             entries.push((super::options::WEIGHTS_FOLDER_KEY, weights.path().to_string_lossy().into()));
         }
-        let opened = self.open(copy.for_engine(), options, entries);
+        let opened = self.open(copy.for_engine(), options, entries, setup);
         self.model.verify().and(opened)
     }
 
-    fn open(&self, input: ModelInput, options: &Options, entries: Entries) -> Result<Opened> {
-        let (builder, mut providers) = configure::builder(self.engine, options, entries)?;
+    fn open(
+        &self,
+        input: ModelInput,
+        options: &Options,
+        entries: Entries,
+        setup: Option<&Arc<Setup>>,
+    ) -> Result<Opened> {
+        let (builder, mut providers) = configure::builder(self.engine, options, entries, setup.is_some())?;
         if options.independent_thread_pool {
             engine::try_threads(
                 options.intra_threads - 1 + if options.parallel_execution { options.inter_threads - 1 } else { 0 },
             )?;
         }
-        let session = EngineSession::create(&self.engine.environment, builder, input).map_err(|status| {
+        let create = || EngineSession::create(&self.engine.environment, builder, input);
+        let created = match setup {
+            Some(setup) => setup.during(create),
+            None => create(),
+        };
+        let session = created.map_err(|status| {
             // The engine starts a provider only now, and has no code that says so.
             let text = status.text.to_lowercase();
             let names_it = |name: &&String| text.contains(name.to_lowercase().trim_end_matches("executionprovider"));
@@ -200,6 +251,8 @@ impl<'a> Loader<'a> {
                 log::record(LogLevel::Warning, format!("{idle} runs no node of {}", self.model.name()));
             }
         }
-        Ok((session, providers))
+        let trimmer = options.memory_pool.then(|| Trimmer::new(&session)).flatten();
+        let fused = setup.map(|setup| setup.take_fused()).unwrap_or_default();
+        Ok(Opened { instance: Instance { trimmer, engine: session }, providers, fused })
     }
 }

@@ -10,8 +10,8 @@ use std::{
 };
 
 use super::{
-    Instance, Options, Signature,
-    load::Loader,
+    Instance, Kernels, Options, Signature,
+    load::{Loader, Opened},
     router::{Router, Twin},
 };
 use crate::{
@@ -69,8 +69,10 @@ impl Loaded {
             }),
             false => (load(), model.clone()),
         };
-        let (instance, signature, providers) = loaded?;
-        let (cpu_only, profiler) = (options.is_cpu_only(), Profiler::new(&options.profiling)?);
+        let (Opened { instance, providers, fused }, signature) = loaded?;
+        // The twin must do the same arithmetic.
+        let options = Options { kernels: if fused.is_empty() { Kernels::Engine } else { options.kernels }, ..options };
+        let (cpu_only, profiler) = (options.is_cpu_only(), Profiler::new(&options.profiling, fused)?);
         let threads_are_ours = given.intra_threads == 0
             && options.intra_threads > 1
             && options.independent_thread_pool

@@ -3,6 +3,7 @@
 mod checks;
 mod configure;
 mod empty_sequence;
+mod kernels;
 mod load;
 mod loaded;
 mod options;
@@ -18,7 +19,7 @@ use std::sync::{Arc, Mutex};
 use arc_swap::ArcSwapOption;
 pub use empty_sequence::empty_sequence;
 pub(crate) use loaded::Loaded;
-pub use options::{Customize, OptimizationLevel, Options, Place};
+pub use options::{Customize, Kernels, OptimizationLevel, Options, Place, Precision};
 pub(crate) use router::Instance;
 pub use signature::{Metadata, Port, Signature};
 pub(crate) use trim::Work;

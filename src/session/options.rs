@@ -17,6 +17,15 @@ choice!(OptimizationLevel, "optimization level", {
     Disable = "disable", Basic = "basic", Extended = "extended", Layout = "layout", All = "all",
 });
 
+choice!(
+    /// The least precision of the products in corten's kernels: float32, 16-bit integers or 8-bit integers.
+    Precision, "precision", { Highest = "highest", High = "high", Medium = "medium" }
+);
+choice!(
+    /// Whether corten's kernels run the operators that they are faster at, or the engine runs them all.
+    Kernels, "choice of kernels", { Auto = "auto", Engine = "engine" }
+);
+
 pub(super) const WEIGHTS_FOLDER_KEY: &str = "session.model_external_initializers_file_folder_path";
 
 /// A feature that writes files.
@@ -37,6 +46,8 @@ pub type Customize = Arc<dyn Fn(SessionBuilder) -> ort::Result<SessionBuilder> +
 #[derive(Clone)]
 pub struct Options {
     pub optimization_level: OptimizationLevel,
+    pub precision: Precision,
+    pub kernels: Kernels,
     /// 0 takes the shared pool if there is one, and otherwise follows the cores that the process may use.
     pub intra_threads: usize,
     /// The same, but used only with `parallel_execution`.
@@ -71,6 +82,8 @@ impl Default for Options {
     fn default() -> Self {
         Self {
             optimization_level: OptimizationLevel::All,
+            precision: Precision::Highest,
+            kernels: Kernels::Auto,
             intra_threads: 0,
             inter_threads: 0,
             parallel_execution: false,

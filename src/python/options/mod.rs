@@ -68,6 +68,8 @@ keywords!(
     session_keywords,
     [
         optimization_level,
+        precision,
+        kernels,
         intra_threads,
         inter_threads,
         parallel_execution,

@@ -14,7 +14,7 @@ use crate::{
     batch::Trim,
     engine::{LogLevel, Provider},
     python::arrays,
-    session::{OptimizationLevel, Place, WorkloadType},
+    session::{Kernels, OptimizationLevel, Place, Precision, WorkloadType},
     value::Dim,
 };
 
@@ -46,7 +46,7 @@ macro_rules! setting {
 }
 pub(super) use setting;
 
-setting!(OptimizationLevel, LogLevel, WorkloadType);
+setting!(OptimizationLevel, Precision, Kernels, LogLevel, WorkloadType);
 setting!(bool, "True or False", |_, value| value.extract().ok(), |this, py| this);
 setting!(PathBuf, "a path", |_, value| value.extract().ok(), |this, py| this.as_os_str());
 setting!(

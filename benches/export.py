@@ -1,0 +1,66 @@
+"""Exports transformers to ONNX for the benchmarks. It needs torch, so it has an environment of its own."""
+
+import shutil
+import sys
+from pathlib import Path
+
+import torch
+import transformers
+from optimum.exporters.onnx import main_export
+
+# With `optimum`, which uses PyTorch's older exporter: the model's name, and its task.
+TRACED = {
+    "distilbert": ("distilbert/distilbert-base-uncased-finetuned-sst-2-english", "text-classification"),
+    "vit": ("google/vit-base-patch16-224", "image-classification"),
+    "whisper": ("openai/whisper-tiny", "automatic-speech-recognition-with-past"),
+    "distilgpt2": ("distilbert/distilgpt2", "text-generation-with-past"),
+    "mpnet": ("sentence-transformers/all-mpnet-base-v2", "feature-extraction"),
+    "t5": ("google/flan-t5-small", "text2text-generation-with-past"),
+    "smollm": ("HuggingFaceTB/SmolLM2-135M-Instruct", "text-generation-with-past"),
+    "ner": ("dslim/bert-base-NER", "token-classification"),
+    "wav2vec2": ("facebook/wav2vec2-base-960h", "automatic-speech-recognition"),
+}
+# With the newer exporter: the name, and the opset. Opset 23 has an operator for attention.
+CAPTURED = {
+    "e5": ("intfloat/e5-small-v2", 20),
+    "roberta": ("FacebookAI/roberta-base", 23),
+    "dinov2": ("facebook/dinov2-small", 20),
+}
+
+
+def trace(name: str, task: str, folder: Path) -> None:
+    main_export(name, folder, task=task, do_validation=False, library_name="transformers")
+
+
+def capture(name: str, opset: int, folder: Path) -> None:
+    model = transformers.AutoModel.from_pretrained(name).eval()
+    free = torch.export.Dim.DYNAMIC
+    if model.main_input_name == "pixel_values":
+        inputs, axes = {"pixel_values": torch.randn(2, 3, 224, 224)}, {0: free}
+    else:
+        ids = torch.randint(1000, 2000, (2, 9))
+        inputs, axes = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}, {0: free, 1: free}
+    folder.mkdir()
+    torch.onnx.export(
+        model,
+        kwargs=inputs,
+        f=folder / "model.onnx",
+        dynamic_shapes=dict.fromkeys(inputs, axes),
+        opset_version=opset,
+        external_data=False,
+    )
+
+
+def main(root: Path) -> None:
+    root.mkdir(parents=True, exist_ok=True)
+    for export, models in ((trace, TRACED), (capture, CAPTURED)):
+        for short, (name, how) in models.items():
+            if not (root / short).exists():
+                unfinished = root / "unfinished"
+                shutil.rmtree(unfinished, ignore_errors=True)
+                export(name, how, unfinished)
+                unfinished.rename(root / short)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

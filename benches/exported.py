@@ -1,0 +1,75 @@
+"""The transformers that are timed, and inputs for them. `export.py` makes most of the files."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+import real_models
+
+FOLDER = real_models.CACHE / "exports"
+Inputs = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Case:
+    file: str
+    """Within `FOLDER`, or the name of one of `real_models`."""
+    rows: int = 1
+    length: int = 0
+    """Tokens, or samples of sound."""
+    past: int = 0
+    """Tokens in a decoder's cache."""
+
+    @property
+    def path(self) -> Path:
+        return FOLDER / self.file if "/" in self.file else real_models.path(self.file)
+
+    def inputs(self) -> Inputs:
+        rng = np.random.default_rng(0)
+        graph = onnx.load(self.path, load_external_data=False).graph
+        whole = (self.rows, self.past + self.length)
+        fixed = {
+            "input_ids": real_models.tokens(self.length, self.rows)["input_ids"],
+            "attention_mask": np.ones(whole, np.int64),
+            "token_type_ids": np.zeros(whole, np.int64),
+            "position_ids": np.tile(np.arange(whole[1]), (self.rows, 1))[:, self.past :],
+        }
+        noisy = {
+            "pixel_values": (3, 224, 224),
+            "input_features": (80, 3000),
+            "input_values": (self.length,),
+        }
+        inputs = {}
+        for end in graph.input:
+            dims = end.type.tensor_type.shape.dim
+            past = 1500 if ".encoder." in end.name else self.past
+            shape = noisy.get(end.name) or [dim.dim_value or past for dim in dims[1:]]
+            noise = rng.uniform(-1, 1, (self.rows, *shape)).astype(np.float32)
+            inputs[end.name] = fixed.get(end.name, noise)
+        return inputs
+
+
+TARGETED = {
+    "MiniLM, 1 x 16": Case("MiniLM", 1, 16),
+    "MiniLM, 1 x 128": Case("MiniLM", 1, 128),
+    "MiniLM, 8 x 256": Case("MiniLM", 8, 256),
+    "DistilBERT, 1 x 64": Case("distilbert/model.onnx", 1, 64),
+    "ViT-B/16": Case("vit/model.onnx"),
+    "Whisper tiny's encoder": Case("whisper/encoder_model.onnx"),
+}
+DECODING = Case("distilgpt2/model.onnx", 1, 1, past=64)
+# The kernels were not tuned on these.
+OTHERS = {
+    "MPNet, 3 x 77": Case("mpnet/model.onnx", 3, 77),
+    "BERT for entities, 1 x 23": Case("ner/model.onnx", 1, 23),
+    "Flan-T5 small's encoder, 2 x 100": Case("t5/encoder_model.onnx", 2, 100),
+    "wav2vec 2.0, 3 s": Case("wav2vec2/model.onnx", 1, 48_000),
+    "SmolLM2 135M, a prompt of 200": Case("smollm/model.onnx", 1, 200),
+    "SmolLM2 135M, a step": Case("smollm/model.onnx", 1, 1, past=200),
+    "Whisper tiny's decoder, a step": Case("whisper/decoder_with_past_model.onnx", 1, 1, past=20),
+    "E5 small, new exporter, 5 x 41": Case("e5/model.onnx", 5, 41),
+    "RoBERTa, opset 23, 1 x 300": Case("roberta/model.onnx", 1, 300),
+    "DINOv2 small, new exporter": Case("dinov2/model.onnx"),
+}

@@ -1,0 +1,23 @@
+//! corten's CPU kernels, as a plugin provider for ONNX Runtime.
+//!
+//! The engine shows the provider a graph. `matching` picks groups of its nodes, `store` packs their constants, and at
+//! each run a kernel of `ops` does a group's work with the arithmetic of `math`. Only `engine` knows the C interface.
+
+mod engine;
+mod error;
+mod matching;
+mod math;
+mod ops;
+mod setup;
+mod store;
+mod target;
+
+pub use engine::{CreateEpFactories, PROVIDER, ReleaseEpFactory};
+use error::{Error, Result};
+pub use matching::ANCHORS;
+pub use math::Level;
+pub use setup::{Fused, Role, Setup};
+pub use target::{Bits, Target};
+
+/// Changes with the crate's source, and so with the layout of packed weights.
+pub const BUILD: &str = env!("SOURCE_HASH");

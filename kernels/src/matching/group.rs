@@ -1,0 +1,139 @@
+//! A group of nodes while it is being matched.
+
+use smallvec::SmallVec;
+
+use super::graph::{Element, Graph, Node, NodeId, ValueId};
+use crate::{
+    Target,
+    math::Packing,
+    ops::{Kernel, Reshape, Slot},
+};
+
+/// How a kernel wants an input.
+#[derive(Debug, Clone, Copy)]
+pub enum Form {
+    Plain,
+    /// A constant matrix, as panels.
+    Packed {
+        packing: Packing,
+        transposed: bool,
+    },
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Input {
+    pub value: ValueId,
+    pub form: Form,
+}
+
+/// A group that has matched.
+#[derive(Debug)]
+pub struct Plan {
+    /// The node that the match started from, and then the others.
+    pub nodes: Vec<NodeId>,
+    pub output: ValueId,
+    pub inputs: Vec<Input>,
+    pub kernel: Kernel,
+}
+
+#[derive(Clone)]
+pub struct Group<'a> {
+    pub graph: &'a Graph,
+    pub target: Target,
+    pub claimed: &'a [bool],
+    pub nodes: SmallVec<[NodeId; 8]>,
+    inputs: Vec<Input>,
+}
+
+impl<'a> Group<'a> {
+    pub fn new(graph: &'a Graph, claimed: &'a [bool], target: Target) -> Self {
+        Self { graph, target, claimed, nodes: SmallVec::new(), inputs: Vec::new() }
+    }
+
+    /// Adds a node that is free and has one output.
+    pub fn take(&mut self, id: NodeId) -> Option<&'a Node> {
+        let node = &self.graph.nodes[id];
+        (!self.claimed[id] && !self.nodes.contains(&id) && node.outputs.len() == 1)
+            .then(|| self.nodes.push(id))
+            .map(|()| node)
+    }
+
+    /// The node that reads `value`, if nothing else needs it.
+    pub fn only_reader(&self, value: ValueId) -> Option<NodeId> {
+        let value = &self.graph.values[value];
+        if let (&[reader], false) = (&value.readers[..], value.is_output) { Some(reader) } else { None }
+    }
+
+    /// Adds the only reader of `value`, if it is an `op` and has `value` for its first input.
+    pub fn take_next(&mut self, value: ValueId, op: &str) -> Option<&'a Node> {
+        let reads_it = |&id: &NodeId| self.graph.nodes[id].op == op && self.graph.nodes[id].input(0) == Some(value);
+        self.take(self.only_reader(value).filter(reads_it)?)
+    }
+
+    /// Adds the first `op` that reads `value`, and is not in the group yet. Other readers are for [`Self::finish`].
+    pub fn take_reader(&mut self, value: ValueId, op: &str) -> Option<&'a Node> {
+        // No pattern reads a value more often, and the limit keeps the matching linear.
+        let mut readers = self.graph.values[value].readers.iter().take(8);
+        self.take(*readers.find(|&id| self.graph.nodes[*id].op == op && !self.nodes.contains(id))?)
+    }
+
+    /// Tries `matcher`, and leaves the group as it was if that fails.
+    pub fn attempt<T>(&mut self, matcher: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
+        let before = (self.nodes.len(), self.inputs.len());
+        let matched = matcher(self);
+        if matched.is_none() {
+            self.nodes.truncate(before.0);
+            self.inputs.truncate(before.1);
+        }
+        matched
+    }
+
+    /// Makes `value` an input of the kernel, if it has this element type.
+    pub fn slot(&mut self, value: ValueId, element: Element) -> Option<Slot> {
+        let known = self.inputs.iter().position(|input| input.value == value && matches!(input.form, Form::Plain));
+        (self.graph.values[value].element == element).then(|| known.unwrap_or_else(|| self.slot_as(value, Form::Plain)))
+    }
+
+    pub fn slot_as(&mut self, value: ValueId, form: Form) -> Slot {
+        self.inputs.push(Input { value, form });
+        self.inputs.len() - 1
+    }
+
+    pub fn reshape(&mut self, node: &Node) -> Option<Reshape> {
+        Some(Reshape {
+            sizes: self.slot(node.input(1)?, Element::Int64)?,
+            allows_zero: node.integer("allowzero") == Some(1),
+        })
+    }
+
+    /// Adds the Reshape that alone reads `value`. Gives it, and its output.
+    pub fn take_reshape(&mut self, value: ValueId) -> Option<(Reshape, ValueId)> {
+        self.attempt(|group| {
+            group.take_next(value, "Reshape").and_then(|node| Some((group.reshape(node)?, node.outputs[0])))
+        })
+    }
+
+    /// Whether `value` is needed outside the group.
+    pub fn escapes(&self, value: ValueId) -> bool {
+        let value = &self.graph.values[value];
+        value.is_output || value.readers.iter().any(|reader| !self.nodes.contains(reader))
+    }
+
+    /// Holds every matcher to the rule: only the last value leaves the group, and every input comes from outside it.
+    pub fn finish(mut self, kernel: Kernel) -> Option<Plan> {
+        let first = self.nodes[0];
+        self.nodes.sort_unstable();
+        let (last, inner) = self.nodes.split_last()?;
+        let output = |id: &NodeId| self.graph.nodes[*id].outputs[0];
+        let is_made_here =
+            |input: &Input| self.graph.values[input.value].producer.is_some_and(|id| self.nodes.contains(&id));
+        let is_closed = !inner.iter().any(|id| self.escapes(output(id))) && !self.inputs.iter().any(is_made_here);
+        let (output, others) = (output(last), self.nodes.iter().copied().filter(|&id| id != first));
+        (is_closed && self.escapes(output) && self.graph.is_float(output)).then(|| Plan {
+            nodes: [first].into_iter().chain(others).collect(),
+            output,
+            inputs: self.inputs,
+            kernel,
+        })
+    }
+}

@@ -1,0 +1,85 @@
+//! MatMul and Gemm on constant weights.
+
+use super::{
+    chain::{self, Chain},
+    graph::{Element, Node, NodeId, ValueId},
+    group::{Form, Group},
+};
+use crate::{
+    math::{Function, Packing},
+    ops::{Kernel, Layer, Linear, Reshape, Term},
+};
+
+/// Layers run as one while all their weights stay in the cache. That saves a small model most of the cost of its nodes.
+const MOST_JOINED_WEIGHTS: usize = 1 << 16;
+const MOST_JOINED_LAYERS: usize = 16;
+
+/// A layer, what it reshapes before its tail, and its output.
+type Matched = (Layer, Option<Reshape>, ValueId);
+
+pub fn any(group: &mut Group, id: NodeId) -> Option<Kernel> {
+    let (graph, first) = (group.graph, &group.graph.nodes[id]);
+    let (mut last, mut reshape, mut output) = layer(group, first)?;
+    let input = group.slot(first.input(0)?, Element::Float)?;
+    let (mut hidden, mut needs_matrix, mut weights) = (Vec::new(), first.op == "Gemm", last.depth * last.width);
+    while reshape.is_none() && last.tail.is_closed() && hidden.len() < MOST_JOINED_LAYERS {
+        let next = group.attempt(|group| {
+            let node = group.take_next(output, &graph.nodes[group.only_reader(output)?].op)?;
+            let joins = |(next, ..): &Matched| {
+                next.depth == last.width && weights + next.depth * next.width <= MOST_JOINED_WEIGHTS
+            };
+            layer(group, node).filter(joins).map(|next| (next, node))
+        });
+        let Some(((next, its_reshape, its_output), node)) = next else { break };
+        (needs_matrix, weights) = (needs_matrix || node.op == "Gemm", weights + next.depth * next.width);
+        hidden.push(std::mem::replace(&mut last, next));
+        (reshape, output) = (its_reshape, its_output);
+    }
+    Some(Kernel::Linear(Linear { input, needs_matrix, hidden, last, reshape }))
+}
+
+fn layer(group: &mut Group, node: &Node) -> Option<Matched> {
+    let (graph, flag) = (group.graph, |name| node.integer(name).is_some_and(|flag| flag != 0));
+    if !(node.op == "MatMul" || node.op == "Gemm" && node.version >= 7 && !flag("transA")) {
+        return None;
+    }
+    let (matrix, transposed, mut output) = (node.input(1)?, flag("transB"), node.outputs[0]);
+    let [rows @ 1..=usize::MAX, columns @ 1..=usize::MAX] = graph.weights(matrix)?[..] else { return None };
+    let (depth, width) = if transposed { (columns, rows) } else { (rows, columns) };
+    let packing = Packing::new(group.target.level, group.target.format(depth, width), depth);
+    let weights = group.slot_as(matrix, Form::Packed { packing, transposed });
+
+    let is_bias = |&value: &ValueId| graph.weights(value).is_some_and(|shape| shape == [width]);
+    let [alpha, beta] = ["alpha", "beta"].map(|name| node.float(name).unwrap_or(1.0));
+    let addend = node.input(2).filter(|_| beta != 0.0);
+    if alpha != 1.0 || addend.is_some_and(|addend| beta != 1.0 || !is_bias(&addend)) {
+        let mut chain = Chain::default();
+        let mut result = scaled(&mut chain, Term::Head, alpha);
+        if let Some(addend) = addend {
+            let addend = chain.term(group, addend, Element::Float)?;
+            let addend = scaled(&mut chain, addend, beta);
+            result = chain.sketch.call(Function::Add, &[result, addend]);
+        }
+        let (tail, output) = chain.ending_in(output, result).grow(group)?;
+        return Some((Layer { weights, bias: None, depth, width, packing, tail }, None, output));
+    }
+    let bias = addend.or_else(|| {
+        let id = group.only_reader(output).filter(|&id| graph.nodes[id].op == "Add" && graph.nodes[id].version >= 7)?;
+        let bias = graph.nodes[id].beside(output).filter(is_bias)?;
+        output = group.take(id)?.outputs[0];
+        Some(bias)
+    });
+    let bias = bias.map(|bias| group.slot_as(bias, Form::Plain));
+
+    // Some exports flatten the rows for Gemm, and put the activation after they are restored.
+    let reshaped = group.attempt(|group| {
+        let (reshape, reshaped) = group.take_reshape(output)?;
+        chain::after(group, reshaped).filter(|&(_, end)| end != reshaped).map(|tail| (Some(reshape), tail))
+    });
+    let (reshape, (tail, output)) = reshaped.or_else(|| Some((None, chain::after(group, output)?)))?;
+    Some((Layer { weights, bias, depth, width, packing, tail }, reshape, output))
+}
+
+fn scaled(chain: &mut Chain, term: Term, factor: f32) -> Term {
+    if factor == 1.0 { term } else { chain.sketch.call(Function::Mul, &[term, Term::Constant(factor)]) }
+}

@@ -1,0 +1,51 @@
+//! Finds the groups of nodes that the kernels can run.
+//!
+//! A group has one output, and nothing outside it reads any other of its values. So fusing it loses no value and
+//! makes no cycle. A matcher checks all that the graph settles: axes, constants and readers. Shapes are checked at the
+//! run, where the kernels take whatever the operators do.
+
+mod attention;
+mod chain;
+pub mod graph;
+mod group;
+mod linear;
+mod norm;
+
+use graph::{Graph, NodeId};
+pub use group::{Form, Input, Plan};
+
+use self::group::Group;
+use crate::{Target, ops::Kernel};
+
+/// The operators without one of which nothing is claimed.
+pub const ANCHORS: [&str; 3] = ["MatMul", "Gemm", "Attention"];
+/// Operators that only move their first input's elements.
+const MOVES: [&str; 8] = ["Reshape", "Transpose", "Unsqueeze", "Squeeze", "Expand", "Slice", "Split", "Concat"];
+
+/// Tries a group that starts at a node.
+type Matcher = fn(&mut Group, NodeId) -> Option<Kernel>;
+
+pub fn plans(graph: &Graph, target: Target) -> Vec<Plan> {
+    // The engine fuses these in its own way, and they turn a difference in rounding into a whole step.
+    let is_quantized =
+        |op: &str| ["uantize", "Quant", "Integer", "NBits", "Bnb4", "QLinear"].iter().any(|it| op.contains(it));
+    if graph.nodes.iter().any(|node| is_quantized(&node.op)) {
+        return Vec::new();
+    }
+    let (mut claimed, mut plans) = (vec![false; graph.nodes.len()], Vec::new());
+    // The order matters: each leaves the later ones the elementwise nodes that are not its own.
+    let matchers: [Matcher; 5] = [attention::spelt_out, attention::operator, norm::any, linear::any, chain::alone];
+    for matcher in matchers {
+        for node in 0..graph.nodes.len() {
+            let mut group = Group::new(graph, &claimed, target);
+            if let Some(plan) = group.take(node).and_then(|_| matcher(&mut group, node)).and_then(|it| group.finish(it))
+            {
+                plan.nodes.iter().for_each(|&node| claimed[node] = true);
+                plans.push(plan);
+            }
+        }
+    }
+    // Norms by themselves gain too little to be worth the engine's fusions around them.
+    let has_products = plans.iter().any(|plan| matches!(plan.kernel, Kernel::Linear(_) | Kernel::Attention(_)));
+    if has_products { plans } else { Vec::new() }
+}

@@ -1,0 +1,142 @@
+//! Elementwise functions. Each is within a few units in the last place, and keeps NaN.
+
+use std::f32::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
+
+use fearless_simd::prelude::*;
+
+use super::{
+    Level,
+    level::vectorized,
+    vector::{ROUNDER, at_most, splat},
+};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Function {
+    Add,
+    Sub,
+    Mul,
+    Div,
+    Max,
+    Min,
+    /// The second operand where the first is not 0, and elsewhere the third.
+    Where,
+    Abs,
+    Sqrt,
+    Erf,
+    Tanh,
+    Sigmoid,
+    Gelu,
+}
+
+/// Where a function reads: along a buffer, or from one vector again and again.
+#[derive(Clone, Copy)]
+pub struct Operand {
+    pub start: *const f32,
+    pub advances: bool,
+}
+
+/// Writes `len` results, rounded up to whole vectors. Operands that the function does not take are not read.
+///
+/// # Safety
+/// `out` and each operand have room for that many, or an operand that does not advance for one vector. `out` is
+/// either the same as an operand or apart from it.
+pub unsafe fn apply(level: Level, function: Function, operands: [Operand; 3], out: *mut f32, len: usize) {
+    // SAFETY: as the caller promised.
+    vectorized!(level, simd => unsafe { apply_with(simd, function, operands, out, len) })
+}
+
+/// # Safety
+/// As for [`apply`].
+#[inline(always)]
+unsafe fn apply_with<S: Simd>(simd: S, function: Function, operands: [Operand; 3], out: *mut f32, len: usize) {
+    let lanes = S::f32s::LEN;
+    let masks = operands.map(|operand| if operand.advances { usize::MAX } else { 0 });
+    macro_rules! each {
+        (|$($name:ident @ $place:literal),+| $result:expr) => {
+            for at in (0..len.div_ceil(lanes)).map(|vector| vector * lanes) {
+                // SAFETY: as the caller promised. Each slice is gone before the next is made.
+                unsafe {
+                    $(let $name = operands[$place].start.add(at & masks[$place]);
+                    let $name = S::f32s::from_slice(simd, std::slice::from_raw_parts($name, lanes));)+
+                    $result.store_slice(std::slice::from_raw_parts_mut(out.add(at), lanes));
+                }
+            }
+        };
+    }
+    match function {
+        Function::Add => each!(|a @ 0, b @ 1| a + b),
+        Function::Sub => each!(|a @ 0, b @ 1| a - b),
+        Function::Mul => each!(|a @ 0, b @ 1| a * b),
+        Function::Div => each!(|a @ 0, b @ 1| a / b),
+        Function::Max => each!(|a @ 0, b @ 1| (b.simd_gt(a) | b.is_nan()).select(b, a)),
+        Function::Min => each!(|a @ 0, b @ 1| (b.simd_lt(a) | b.is_nan()).select(b, a)),
+        Function::Where => each!(|test @ 0, a @ 1, b @ 2| test.simd_eq(0.0).select(b, a)),
+        Function::Abs => each!(|x @ 0| x.abs()),
+        Function::Sqrt => each!(|x @ 0| x.sqrt()),
+        Function::Erf => each!(|x @ 0| ERF.of(simd, x.abs()).copysign(x)),
+        Function::Tanh => each!(|x @ 0| TANH.of(simd, x.abs()).copysign(x)),
+        Function::Sigmoid => each!(|x @ 0| sigmoid(simd, x)),
+        Function::Gelu => each!(|x @ 0| gelu(simd, x)),
+    }
+}
+
+/// `coefficients` start with the constant.
+#[inline(always)]
+fn polynomial<S: Simd, const N: usize>(simd: S, coefficients: &[f32; N], x: S::f32s) -> S::f32s {
+    let mut sum = splat(simd, coefficients[N - 1]);
+    for power in (0..N - 1).rev() {
+        sum = sum.mul_add(x, coefficients[power]);
+    }
+    sum
+}
+
+/// An odd function that rises to 1, as x P(x²) / Q(x²). The coefficients are minimax fits, within 3e-8 of the value.
+struct Saturating<const N: usize> {
+    numerator: [f32; N],
+    denominator: [f32; N],
+    /// From here on, the nearest float is 1.
+    limit: f32,
+}
+
+const ERF: Saturating<6> = Saturating {
+    numerator: [std::f32::consts::FRAC_2_SQRT_PI, 0.18966793, 0.052668232, 0.0037383942, 0.00028506343, 2.0664668e-6],
+    denominator: [1.0, 0.50142163, 0.11381941, 0.014914373, 0.0011573881, 3.8270016e-5],
+    limit: 3.9,
+};
+const TANH: Saturating<5> = Saturating {
+    numerator: [1.0, 0.13381025, 0.0034955868, 2.0609064e-5, 1.3354639e-8],
+    denominator: [1.0, 0.46714342, 0.025876977, 0.0003285633, 7.7765486e-7],
+    limit: 9.0,
+};
+
+impl<const N: usize> Saturating<N> {
+    #[inline(always)]
+    fn of<S: Simd>(&self, simd: S, magnitude: S::f32s) -> S::f32s {
+        let square = magnitude * magnitude;
+        let ratio = magnitude * polynomial(simd, &self.numerator, square) / polynomial(simd, &self.denominator, square);
+        magnitude.simd_ge(self.limit).select(splat(simd, 1.0), at_most(simd, ratio, 1.0))
+    }
+}
+
+#[inline(always)]
+fn gelu<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
+    let half = x * 0.5;
+    half.abs().mul_add(ERF.of(simd, x.abs() * FRAC_1_SQRT_2), half)
+}
+
+#[inline(always)]
+fn sigmoid<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
+    let small = exp_of_negative(simd, -x.abs());
+    x.simd_lt(0.0).select(small, splat(simd, 1.0)) / (small + 1.0)
+}
+
+/// e^x for x ≤ 0. It is exactly 0 where it would be subnormal, so that a masked key adds nothing to a sum.
+#[inline(always)]
+pub(super) fn exp_of_negative<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
+    const EXPONENT_BIAS: f32 = 127.0;
+    const NEAR_ZERO: [f32; 6] = [1.0, 0.9999997, 0.4999915, 0.16667636, 0.04189793, 0.008290315];
+    let biased = x.mul_add(LOG2_E, ROUNDER + EXPONENT_BIAS);
+    let remainder = (biased - (ROUNDER + EXPONENT_BIAS)).mul_add(-LN_2, x);
+    let power_of_two = S::f32s::from_bits(biased.to_bits() << 23);
+    x.simd_lt(-86.0).select(splat(simd, 0.0), polynomial(simd, &NEAR_ZERO, remainder) * power_of_two)
+}

@@ -1,0 +1,169 @@
+//! The layouts that the tile kernel reads.
+//!
+//! Everything is stored in words of 32 bits, typed as floats: one float, two 16-bit integers or four 8-bit ones. The
+//! right side of a product is cut into panels of two vectors' width, and both sides into blocks of depth. A block of
+//! integers starts with its scales.
+
+use std::ops::Range;
+
+use fearless_simd::prelude::*;
+
+use super::{
+    Level, MOST_LANES,
+    level::vectorized,
+    quantize,
+    vector::{load_padded, splat, store, transpose},
+};
+
+/// The numbers that products are made of.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Format {
+    Float,
+    Short,
+    Byte,
+}
+
+/// A matrix of floats with any strides.
+#[derive(Clone, Copy)]
+pub struct Matrix<'a> {
+    pub data: &'a [f32],
+    pub rows: usize,
+    pub columns: usize,
+    pub row_stride: usize,
+    pub column_stride: usize,
+}
+
+/// How the two sides of a product of some depth are laid out.
+#[derive(Debug, Clone, Copy)]
+pub struct Packing {
+    pub level: Level,
+    pub format: Format,
+    /// The depth, padded with zeros as the format needs.
+    pub(super) depth: usize,
+    /// The depth of each block but the last.
+    pub(super) block: usize,
+}
+
+/// A panel's share of a block stays in the first cache. A longer block of integers would also be scaled coarsely.
+pub(super) const LONGEST_BLOCK: usize = 256;
+
+impl Packing {
+    /// The blocks, and so the order of the sums, follow from the depth alone.
+    pub fn new(level: Level, format: Format, depth: usize) -> Self {
+        let whole = Self::one_block(level, format, depth);
+        let even = whole.depth.div_ceil(whole.depth.div_ceil(LONGEST_BLOCK).max(1));
+        Self { block: even.max(1).next_multiple_of(32), ..whole }
+    }
+
+    /// For a sum over keys, whose order must not depend on where padding puts them.
+    pub fn one_block(level: Level, format: Format, depth: usize) -> Self {
+        let depth = depth.next_multiple_of(match format {
+            Format::Float => 1,
+            Format::Short => 2 * level.lanes(),
+            Format::Byte => 4 * level.lanes(),
+        });
+        Self { level, format, depth, block: depth.max(1) }
+    }
+
+    /// The columns in a panel.
+    #[inline]
+    pub fn width(&self) -> usize {
+        2 * self.level.lanes()
+    }
+
+    /// There is always one, so that a product of no depth is still written.
+    #[inline]
+    pub(super) fn blocks(&self) -> impl Iterator<Item = Range<usize>> + use<> {
+        let Self { depth, block, .. } = *self;
+        let after =
+            move |before: &Range<usize>| (before.end < depth).then(|| before.end..depth.min(before.end + block));
+        std::iter::successors(Some(0..depth.min(block)), after)
+    }
+
+    /// The words that a block takes in a row of the left side, and in a column of the right.
+    #[inline]
+    pub(super) fn words(&self, depth: usize) -> (usize, usize) {
+        match self.format {
+            Format::Float => (depth, depth),
+            Format::Short => (1 + depth / 2, 1 + depth / 2),
+            Format::Byte => (1 + self.width() + depth / 4, 1 + depth / 4),
+        }
+    }
+
+    #[inline]
+    pub fn row_len(&self) -> usize {
+        self.blocks().map(|block| self.words(block.len()).0).sum()
+    }
+
+    #[inline]
+    pub fn panel_len(&self) -> usize {
+        self.blocks().map(|block| self.words(block.len()).1).sum::<usize>() * self.width()
+    }
+
+    /// Fills `out` with the panels of `matrix`, from `first` on.
+    pub fn pack(&self, matrix: &Matrix, first: usize, out: &mut [f32]) {
+        let (width, panel_len, mut start) = (self.width(), self.panel_len(), 0);
+        let mut floats = Vec::new();
+        for block in self.blocks() {
+            let len = self.words(block.len()).1 * width;
+            for (panel, out) in (first..).zip(out.chunks_exact_mut(panel_len.max(1))) {
+                let out = &mut out[start..start + len];
+                if self.format == Format::Float {
+                    gather(self.level, matrix, block.start, panel * width, out);
+                } else {
+                    floats.resize(block.len() * width, 0.0);
+                    gather(self.level, matrix, block.start, panel * width, &mut floats);
+                    quantize::panel(self.level, self.format, &floats, out);
+                }
+            }
+            start += len;
+        }
+    }
+}
+
+/// Fills `out` with rows of a panel's width, from `top` and `left` on, and with zeros where the matrix ends.
+fn gather(level: Level, matrix: &Matrix, top: usize, left: usize, out: &mut [f32]) {
+    vectorized!(level, simd => gather_with(simd, matrix, top, left, out))
+}
+
+#[inline(always)]
+fn gather_with<S: Simd>(simd: S, matrix: &Matrix, top: usize, left: usize, out: &mut [f32]) {
+    let Matrix { data, row_stride, column_stride, .. } = *matrix;
+    let (lanes, width) = (S::f32s::LEN, 2 * S::f32s::LEN);
+    let (rows, columns) = (matrix.rows.saturating_sub(top).min(out.len() / width), (matrix.columns - left).min(width));
+    if rows * columns < out.len() {
+        out.fill(0.0);
+    }
+    let corner = top * row_stride + left * column_stride;
+    let mut done = 0;
+    if column_stride == 1 {
+        for (row, out) in out.chunks_exact_mut(width).take(rows).enumerate() {
+            let row = &data[corner + row * row_stride..][..columns];
+            store::<S>(load_padded(simd, row, 0), out, 0);
+            store::<S>(load_padded(simd, row, lanes), out, lanes);
+        }
+        done = rows;
+    } else if row_stride == 1 {
+        done = rows / lanes * lanes;
+        for first in (0..columns).step_by(lanes) {
+            for row in (0..done).step_by(lanes) {
+                let mut square = [splat(simd, 0.0); MOST_LANES];
+                for (column, vector) in (first..).zip(&mut square[..lanes]) {
+                    // The last column stands in for those past it, whose products nobody reads.
+                    let start = corner + row + column.min(columns - 1) * column_stride;
+                    *vector = S::f32s::from_slice(simd, &data[start..start + lanes]);
+                }
+                transpose::<S>(&mut square);
+                let out = &mut out[row * width..][..lanes * width];
+                for (row, vector) in square[..lanes].iter().enumerate() {
+                    store::<S>(*vector, out, row * width + first % width);
+                }
+            }
+        }
+    }
+    for row in done..rows {
+        for column in 0..columns {
+            out[row * width + column] = data[corner + row * row_stride + column * column_stride];
+        }
+    }
+}

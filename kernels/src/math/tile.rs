@@ -1,0 +1,378 @@
+//! The one kernel behind every product: a few rows times a few vectors of columns, summed in registers.
+//!
+//! Each result is a sum in order of depth, block by block. So its bits do not depend on the tile that it falls in.
+
+use std::{
+    hint::black_box,
+    slice::{from_raw_parts, from_raw_parts_mut},
+};
+
+use fearless_simd::prelude::*;
+
+use super::{Format, MOST_LANES, Packing, level::with_token, vector::splat};
+
+/// The left side of a product: floats as they are, or quantized rows.
+#[derive(Clone, Copy)]
+pub struct Rows<'a> {
+    pub words: &'a [f32],
+    pub count: usize,
+    pub stride: usize,
+}
+
+/// The right side: packed panels, or a matrix of floats whose width is whole panels.
+#[derive(Clone, Copy)]
+pub struct Columns<'a> {
+    pub words: &'a [f32],
+    pub panels: usize,
+    pub panel_stride: usize,
+    /// From one word of depth to the next.
+    pub stride: usize,
+}
+
+impl<'a> Columns<'a> {
+    pub fn packed(packing: &Packing, words: &'a [f32], panels: std::ops::Range<usize>) -> Self {
+        let panel_stride = packing.panel_len();
+        Self {
+            words: &words[panels.start * panel_stride..],
+            panels: panels.len(),
+            panel_stride,
+            stride: packing.width(),
+        }
+    }
+}
+
+const MOST_ROWS: usize = 6;
+/// The words of depth between prefetches. One at every step would slow the integers by a tenth.
+const STRETCH: usize = 32;
+const CACHE_LINE: usize = 16;
+const MOST_VECTORS: usize = 8;
+static NO_BIAS: [f32; MOST_VECTORS * MOST_LANES] = [0.0; _];
+
+/// Writes `rows` times `columns`, plus `bias`, in rows that are `pitch` apart.
+pub fn multiply(packing: &Packing, rows: Rows, columns: Columns, bias: Option<&[f32]>, out: &mut [f32], pitch: usize) {
+    if rows.count == 0 || columns.panels == 0 {
+        return;
+    }
+    let (width, words) = (packing.width(), packing.panel_len() / packing.width());
+    let across = columns.panels * width;
+    assert!(rows.words.len() >= (rows.count - 1) * rows.stride + packing.row_len());
+    assert!(
+        words == 0
+            || columns.words.len()
+                >= (columns.panels - 1) * columns.panel_stride + (words - 1) * columns.stride + width
+    );
+    assert!(pitch >= across && out.len() >= (rows.count - 1) * pitch + across);
+    assert!(bias.is_none_or(|bias| bias.len() >= across));
+    // SAFETY: the sizes have just been checked.
+    unsafe {
+        match (packing.format, packing.level) {
+            (Format::Float, level) => {
+                with_token!(level, simd => tiles::<_, Floats>(simd, packing, rows, columns, bias, out, pitch))
+            }
+            (Format::Short, level) => {
+                with_token!(level, simd => tiles::<_, Shorts>(simd, packing, rows, columns, bias, out, pitch))
+            }
+            #[cfg(target_arch = "x86_64")]
+            (Format::Byte, super::Level::Avx2(simd)) => {
+                tiles::<_, ByteRuns>(simd, packing, rows, columns, bias, out, pitch)
+            }
+            (Format::Byte, level) => unreachable!("{} has no 8-bit products", level.name()),
+        }
+    }
+}
+
+/// One step of a sum, in some format. Integers travel in vectors that are typed as floats.
+trait Product<S: Simd> {
+    const FORMAT: Format;
+
+    fn add(simd: S, sum: S::f32s, row: S::f32s, column: S::f32s) -> S::f32s;
+}
+
+struct Floats;
+struct Shorts;
+
+impl<S: Simd> Product<S> for Floats {
+    const FORMAT: Format = Format::Float;
+
+    #[inline(always)]
+    fn add(_: S, sum: S::f32s, row: S::f32s, column: S::f32s) -> S::f32s {
+        row.mul_add(column, sum)
+    }
+}
+
+impl<S: Simd> Product<S> for Shorts {
+    const FORMAT: Format = Format::Short;
+
+    #[inline(always)]
+    fn add(_: S, sum: S::f32s, row: S::f32s, column: S::f32s) -> S::f32s {
+        (sum.bitcast::<S::i32s>() + row.bitcast::<S::i16s>().pairwise_dot_product(column.bitcast::<S::i16s>()))
+            .bitcast()
+    }
+}
+
+/// Summing in 16 bits takes two instructions for 32 products, where widening each step would take three.
+#[cfg(target_arch = "x86_64")]
+struct ByteRuns;
+
+#[cfg(target_arch = "x86_64")]
+const _: () = {
+    use std::arch::x86_64::*;
+
+    use fearless_simd::{f32x8, x86::Avx2};
+
+    fearless_simd::kernel!(
+        #[inline(always)]
+        fn add_bytes(simd: Avx2, sum: f32x8<Avx2>, row: f32x8<Avx2>, column: f32x8<Avx2>) -> f32x8<Avx2> {
+            let pairs = _mm256_maddubs_epi16(_mm256_castps_si256(column.into()), _mm256_castps_si256(row.into()));
+            _mm256_castsi256_ps(_mm256_add_epi16(_mm256_castps_si256(sum.into()), pairs)).simd_into(simd)
+        }
+    );
+
+    impl Product<Avx2> for ByteRuns {
+        const FORMAT: Format = Format::Byte;
+
+        #[inline(always)]
+        fn add(simd: Avx2, sum: f32x8<Avx2>, row: f32x8<Avx2>, column: f32x8<Avx2>) -> f32x8<Avx2> {
+            add_bytes(simd, sum, row, column)
+        }
+    }
+};
+
+/// One block of depth, for the rows and vectors that fit the registers. Strides are in words.
+#[derive(Clone, Copy)]
+struct Tile {
+    rows: *const f32,
+    row_stride: usize,
+    columns: *const f32,
+    panel_stride: usize,
+    column_stride: usize,
+    depth: usize,
+    /// What the sums are added to: the bias, or the earlier blocks' results.
+    base: *const f32,
+    base_pitch: usize,
+    out: *mut f32,
+    pitch: usize,
+    /// Memory to prefetch meanwhile, and how much of it for each stretch of depth.
+    ahead: *const f32,
+    pace: usize,
+}
+
+/// # Safety
+/// The sizes are as [`multiply`] checks them.
+#[inline(always)]
+unsafe fn tiles<S: Simd, P: Product<S>>(
+    simd: S,
+    packing: &Packing,
+    rows: Rows,
+    columns: Columns,
+    bias: Option<&[f32]>,
+    out: &mut [f32],
+    pitch: usize,
+) {
+    let (width, stack, out) = (2 * S::f32s::LEN, rows.count.div_ceil(MOST_ROWS), out.as_mut_ptr());
+    // Tiles of nearly equal height: a low one would wait on its own few sums.
+    let (height, taller) = (rows.count / stack, rows.count % stack);
+    let most_panels = match rows.count {
+        1 => 4,
+        2 => 2,
+        // Only AVX2 has as few as 16 registers.
+        _ => 1 + usize::from(S::f32s::LEN != 8),
+    };
+    let mut panel = 0;
+    while panel < columns.panels {
+        // One tile reads each panel straight through. A stack takes a block of every panel while its rows are cached.
+        let end = if stack == 1 { columns.panels.min(panel + most_panels) } else { columns.panels };
+        let (mut row_start, mut column_start) = (0, 0);
+        for block in packing.blocks() {
+            let (row_words, column_words) = packing.words(block.len());
+            // The tiles of a stack share the prefetching of the next panel. A lone tile leaves it to the hardware.
+            let share = if stack == 1 { 0 } else { (column_words * width).div_ceil(stack) };
+            let stretches = if P::FORMAT == Format::Byte { S::f32s::LEN } else { row_words.div_ceil(STRETCH).max(1) };
+            let pace = share.div_ceil(stretches);
+            let block_of = |panel, start| columns.words.as_ptr().wrapping_add(panel * columns.panel_stride + start);
+            let (mut first, next_start) = (panel, column_start + column_words * columns.stride);
+            while first < end {
+                let panels = if first + most_panels <= end { most_panels } else { 1 };
+                let ahead = match (first + panels < end, block.end < packing.depth) {
+                    (true, _) => block_of(first + panels, column_start),
+                    (false, true) => block_of(panel, next_start),
+                    (false, false) => block_of(end, 0),
+                };
+                let mut row = 0;
+                for place in 0..stack {
+                    let (height, out) =
+                        (height + usize::from(place < taller), out.wrapping_add(row * pitch + first * width));
+                    let (base, base_pitch) = match (block.start, bias) {
+                        (0, Some(bias)) => (bias[first * width..].as_ptr(), 0),
+                        (0, None) => (NO_BIAS.as_ptr(), 0),
+                        _ => (out.cast_const(), pitch),
+                    };
+                    let tile = Tile {
+                        rows: rows.words.as_ptr().wrapping_add(row * rows.stride + row_start),
+                        row_stride: rows.stride,
+                        columns: block_of(first, column_start),
+                        panel_stride: columns.panel_stride,
+                        column_stride: columns.stride,
+                        depth: block.len(),
+                        base,
+                        base_pitch,
+                        out,
+                        pitch,
+                        ahead: ahead.wrapping_add(place * share),
+                        pace,
+                    };
+                    // SAFETY: the tile lies within the rows, panels and block that the caller answers for.
+                    unsafe { shaped::<S, P>(simd, &tile, height, panels) };
+                    row += height;
+                }
+                first += panels;
+            }
+            (row_start, column_start) = (row_start + row_words, next_start);
+        }
+        panel = end;
+    }
+}
+
+/// # Safety
+/// The tile's memory has `height` rows and `panels` panels.
+#[inline(always)]
+unsafe fn shaped<S: Simd, P: Product<S>>(simd: S, tile: &Tile, height: usize, panels: usize) {
+    macro_rules! shapes {
+        ($(($height:literal, $panels:literal) $(if $fits:expr)?),+) => {
+            match (height, panels) {
+                // SAFETY: as the caller promised.
+                $(($height, $panels) $(if $fits)? => unsafe { compiled::<S, P, $height, { 2 * $panels }>(simd, tile) },)+
+                _ => unreachable!("no tile is {height} by {panels}"),
+            }
+        };
+    }
+    let roomy = S::f32s::LEN != 8;
+    shapes!((6, 1), (5, 1), (4, 1), (3, 1), (2, 1), (1, 1), (1, 4), (2, 2), (3, 2) if roomy, (4, 2) if roomy, (5, 2) if roomy, (6, 2) if roomy)
+}
+
+/// A function of its own, so that nothing else competes for the registers.
+///
+/// # Safety
+/// As for [`shaped`].
+#[inline(never)]
+unsafe fn compiled<S: Simd, P: Product<S>, const R: usize, const V: usize>(simd: S, tile: &Tile) {
+    simd.vectorize(
+        #[inline(always)]
+        // SAFETY: as the caller promised.
+        move || unsafe { sum_tile::<S, P, R, V>(simd, *tile) },
+    )
+}
+
+/// # Safety
+/// As for [`shaped`].
+#[inline(always)]
+unsafe fn sum_tile<S: Simd, P: Product<S>, const R: usize, const V: usize>(simd: S, mut tile: Tile) {
+    let (lanes, zeros) = (S::f32s::LEN, [[splat(simd, 0.0); V]; R]);
+    // If the compiler sees the stride, it spends an addition on each row at each step.
+    let rows: [_; R] = black_box(std::array::from_fn(|row| tile.rows.wrapping_add(row * tile.row_stride)));
+    let (scales, mut sums) = (tile.columns, zeros);
+    // SAFETY: every offset is within the tile, in the layout of `Packing::words`.
+    unsafe {
+        if P::FORMAT != Format::Float {
+            tile.columns = tile.columns.wrapping_add(tile.column_stride);
+        }
+        if P::FORMAT == Format::Byte {
+            // These stay in memory: the registers are for the sums of a run.
+            let totals = black_box(&mut sums);
+            for run in 0..lanes {
+                let mut sums = zeros;
+                for (row, sums) in rows.iter().zip(&mut sums) {
+                    *sums = [splat(simd, *row.add(1 + lanes + run)); V];
+                }
+                let words = (0..tile.depth / (4 * lanes)).map(|word| 1 + (2 + word) * lanes + run);
+                tile.add::<S, P, R, V>(simd, &rows, words, &mut sums);
+                for ((row, totals), sums) in rows.iter().zip(&mut *totals).zip(sums) {
+                    let multipliers = splat(simd, *row.add(1 + run));
+                    for (total, sum) in totals.iter_mut().zip(sums) {
+                        *total = Shorts::add(simd, *total, multipliers, sum);
+                    }
+                }
+            }
+        } else {
+            let (mut word, end) = if P::FORMAT == Format::Short { (1, 1 + tile.depth / 2) } else { (0, tile.depth) };
+            while word < end {
+                tile.add::<S, P, R, V>(simd, &rows, word..end.min(word + STRETCH), &mut sums);
+                word += STRETCH;
+            }
+        }
+        for (row, sums) in sums.iter().enumerate() {
+            for (vector, &sum) in sums.iter().enumerate() {
+                let base = vector_at(simd, tile.base.add(row * tile.base_pitch + vector * lanes));
+                let result = match P::FORMAT {
+                    Format::Float => sum + base,
+                    _ => {
+                        let sum: S::f32s = sum.bitcast::<S::i32s>().to_float();
+                        (sum * tile.column(simd, scales, vector)).mul_add(*rows[row], base)
+                    }
+                };
+                result.store_slice(from_raw_parts_mut(tile.out.add(row * tile.pitch + vector * lanes), lanes));
+            }
+        }
+    }
+}
+
+impl Tile {
+    /// Adds the products of these words of the rows with as many of the columns, and moves on past those.
+    ///
+    /// # Safety
+    /// The rows and the columns have them.
+    #[inline(always)]
+    unsafe fn add<S: Simd, P: Product<S>, const R: usize, const V: usize>(
+        &mut self,
+        simd: S,
+        rows: &[*const f32; R],
+        words: impl Iterator<Item = usize>,
+        sums: &mut [[S::f32s; V]; R],
+    ) {
+        let end = self.ahead.wrapping_add(self.pace);
+        while self.ahead < end {
+            prefetch(self.ahead);
+            self.ahead = self.ahead.wrapping_add(CACHE_LINE);
+        }
+        for word in words {
+            let mut columns = [splat(simd, 0.0); V];
+            for (vector, loaded) in columns.iter_mut().enumerate() {
+                // SAFETY: as the caller promised.
+                *loaded = unsafe { self.column(simd, self.columns, vector) };
+            }
+            for (row, sums) in rows.iter().zip(&mut *sums) {
+                // SAFETY: as above.
+                let row = splat(simd, unsafe { *row.add(word) });
+                for (sum, column) in sums.iter_mut().zip(columns) {
+                    *sum = P::add(simd, *sum, row, column);
+                }
+            }
+            self.columns = self.columns.wrapping_add(self.column_stride);
+        }
+    }
+
+    /// # Safety
+    /// `start` is a word of depth in the first panel, and the tile is that many vectors wide.
+    #[inline(always)]
+    unsafe fn column<S: Simd>(&self, simd: S, start: *const f32, vector: usize) -> S::f32s {
+        // SAFETY: as the caller promised.
+        unsafe { vector_at(simd, start.add(vector / 2 * self.panel_stride + vector % 2 * S::f32s::LEN)) }
+    }
+}
+
+/// # Safety
+/// A whole vector starts there.
+#[inline(always)]
+unsafe fn vector_at<S: Simd>(simd: S, start: *const f32) -> S::f32s {
+    // SAFETY: as the caller promised.
+    S::f32s::from_slice(simd, unsafe { from_raw_parts(start, S::f32s::LEN) })
+}
+
+#[inline(always)]
+fn prefetch(_address: *const f32) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults, whatever the address.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(_address.cast())
+    };
+}

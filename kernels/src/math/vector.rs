@@ -1,0 +1,70 @@
+//! Small steps on vectors that the kernels share.
+
+use fearless_simd::prelude::*;
+
+use super::MOST_LANES;
+
+/// Adding this to a float below 2^22 leaves it, rounded to an integer, in the low bits.
+pub const ROUNDER: f32 = 12_582_912.0;
+
+#[inline(always)]
+pub fn lanes<S: Simd>(_: S) -> usize {
+    S::f32s::LEN
+}
+
+#[inline(always)]
+pub fn splat<S: Simd>(simd: S, value: f32) -> S::f32s {
+    S::f32s::splat(simd, value)
+}
+
+#[inline(always)]
+pub fn load<S: Simd>(simd: S, values: &[f32], at: usize) -> S::f32s {
+    S::f32s::from_slice(simd, &values[at..at + S::f32s::LEN])
+}
+
+/// The vector that starts at `at`, with zeros for what lies past the end.
+#[inline(always)]
+pub fn load_padded<S: Simd>(simd: S, values: &[f32], at: usize) -> S::f32s {
+    if let Some(whole) = values.get(at..at + S::f32s::LEN) {
+        return S::f32s::from_slice(simd, whole);
+    }
+    S::f32s::from_fn(simd, |lane| values.get(at + lane).copied().unwrap_or(0.0))
+}
+
+#[inline(always)]
+pub fn store<S: Simd>(vector: S::f32s, values: &mut [f32], at: usize) {
+    vector.store_slice(&mut values[at..at + S::f32s::LEN]);
+}
+
+/// `value`, but no more than `limit`. NaN stays NaN, which `min` does not promise.
+#[inline(always)]
+pub fn at_most<S: Simd>(simd: S, value: S::f32s, limit: f32) -> S::f32s {
+    value.simd_gt(limit).select(splat(simd, limit), value)
+}
+
+/// The sum of the lanes. Rotating them does not change its bits, so padding in front of a row does not either.
+#[inline(always)]
+pub fn total<S: Simd>(vector: S::f32s) -> f32 {
+    let mut sums = [0.0; MOST_LANES];
+    store::<S>(vector, &mut sums, 0);
+    for half in [8, 4, 2, 1] {
+        if half < S::f32s::LEN {
+            for lane in 0..half {
+                sums[lane] += sums[lane + half];
+            }
+        }
+    }
+    sums[0]
+}
+
+/// Transposes the square that the first vectors make.
+#[inline(always)]
+pub fn transpose<S: Simd>(square: &mut [S::f32s; MOST_LANES]) {
+    let half = S::f32s::LEN / 2;
+    for _ in 0..S::f32s::LEN.ilog2() {
+        let before = *square;
+        for pair in 0..half {
+            (square[2 * pair], square[2 * pair + 1]) = before[pair].interleave(before[pair + half]);
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! Where a tensor's elements are, so that reshaping, transposing and broadcasting need move nothing.
+
+use smallvec::{SmallVec, smallvec};
+
+use super::tensor::{Shape, count};
+use crate::{Result, error::fail};
+
+/// Nested loops over memory, innermost first, each as a size and a stride.
+#[derive(Debug, Clone, Default)]
+pub struct Walk(SmallVec<[(usize, usize); 4]>);
+
+impl Walk {
+    /// Adds a loop around the others.
+    fn push(&mut self, size: usize, stride: usize) {
+        match self.0.last_mut() {
+            _ if size == 1 => {}
+            Some((inner, step)) if inner.checked_mul(*step) == Some(stride) => *inner = inner.saturating_mul(size),
+            _ => self.0.push((size, stride)),
+        }
+    }
+
+    /// Takes off the inner loops that cover `size` elements, unless that would cut one unevenly.
+    fn take(&mut self, mut size: usize) -> Option<Self> {
+        let mut taken = Self::default();
+        while size > 1 && !self.0.is_empty() {
+            let (whole, stride) = self.0[0];
+            let part = whole.min(size);
+            if !whole.max(size).is_multiple_of(part) {
+                return None;
+            } else if part == whole {
+                self.0.remove(0);
+            } else {
+                self.0[0] = (whole / part, stride * part);
+            }
+            taken.0.push((part, stride));
+            size /= part;
+        }
+        Some(taken)
+    }
+
+    /// `None` if the steps are not all alike.
+    fn stride(&self) -> Option<usize> {
+        match self.0[..] {
+            [] => Some(1),
+            [(_, stride)] => Some(stride),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    pub fn offset(&self, mut index: usize) -> usize {
+        let Some(((_, outermost), inner)) = self.0.split_last() else { return 0 };
+        let mut offset = 0;
+        for (size, stride) in inner {
+            (offset, index) = (offset + index % size * stride, index / size);
+        }
+        offset + index * outermost
+    }
+}
+
+/// The walk visits the elements in order. An axis may take several loops, and an empty tensor has none.
+#[derive(Debug, Clone)]
+pub struct Layout {
+    pub shape: Shape,
+    pub walk: Walk,
+}
+
+impl Layout {
+    pub fn dense(shape: &[usize]) -> Self {
+        let mut walk = Walk::default();
+        walk.push(count(shape).max(1), 1);
+        Self { shape: shape.into(), walk }
+    }
+
+    /// The loops of each axis, from the last axis to the first.
+    fn axes(&self) -> Option<SmallVec<[Walk; 6]>> {
+        let mut rest = self.walk.clone();
+        self.shape.iter().rev().map(|&size| rest.take(size)).collect()
+    }
+
+    /// `order` is a permutation of the axes. Gives `None` where only a copy would do, as the next two do.
+    pub fn transposed(&self, order: &[usize]) -> Option<Self> {
+        let (axes, mut walk) = (self.axes()?, Walk::default());
+        for axis in order.iter().rev() {
+            axes[axes.len() - 1 - axis].0.iter().for_each(|&(size, stride)| walk.push(size, stride));
+        }
+        Some(Self { shape: order.iter().map(|&axis| self.shape[axis]).collect(), walk })
+    }
+
+    /// `shape` is one that this broadcasts to.
+    pub fn broadcast(&self, shape: &[usize]) -> Option<Self> {
+        let (mut rest, mut walk, mut own) = (self.walk.clone(), Walk::default(), self.shape.iter().rev());
+        for &size in shape.iter().rev().filter(|_| count(shape) > 0) {
+            match own.next() == Some(&size) {
+                true => rest.take(size)?.0.iter().for_each(|&(size, stride)| walk.push(size, stride)),
+                false => walk.push(size, 0),
+            }
+        }
+        Some(Self { shape: shape.into(), walk })
+    }
+
+    /// Sees the elements as blocks of these `sizes`. Gives the walk over the blocks, and the strides within one.
+    pub fn blocks<const N: usize>(&self, sizes: [usize; N]) -> Option<(Walk, [usize; N])> {
+        let (mut rest, mut strides) = (self.walk.clone(), [0; N]);
+        for axis in (0..N).rev() {
+            strides[axis] = rest.take(sizes[axis])?.stride()?;
+        }
+        Some((rest, strides))
+    }
+}
+
+/// Widens `shape` so that `other` broadcasts to it too.
+pub fn widen(shape: &mut Shape, other: &[usize]) -> Result<()> {
+    if shape.iter().rev().zip(other.iter().rev()).any(|(&a, &b)| a != b && a != 1 && b != 1) {
+        fail!("cannot broadcast {shape:?} with {other:?}");
+    }
+    raise_rank(shape, other.len());
+    for (size, &theirs) in shape.iter_mut().rev().zip(other.iter().rev()).filter(|(size, _)| **size == 1) {
+        *size = theirs;
+    }
+    Ok(())
+}
+
+#[inline]
+pub fn raise_rank(shape: &mut Shape, rank: usize) {
+    if shape.len() < rank {
+        let ones: Shape = smallvec![1; rank - shape.len()];
+        shape.insert_from_slice(0, &ones);
+    }
+}

@@ -1,0 +1,91 @@
+//! Runs a program by itself, or after another kernel.
+
+use super::{
+    Context, Data, Output, Program, Tensor,
+    program::{Bound, Broadcast, Strip},
+    share,
+    tensor::{count, zeros},
+};
+use crate::{Result, error::fail, math::MOST_LANES};
+
+/// A strip of this many floats, and a few more beside it, fit the first cache.
+pub const STRIP: usize = 1024;
+/// What a pass over memory costs for each element, in products.
+pub const PASS: usize = 16;
+
+pub fn run(context: &Context, head: &Tensor, program: &Program) -> Result<()> {
+    let shape = program.shape(head.shape, context.inputs)?;
+    let (out, len) = ((context.output)(&shape)?, count(&shape));
+    if len == 0 {
+        return Ok(());
+    }
+    let longest_rows = (0..=shape.len()).map(|axis| count(&shape[axis..])).find_map(|width| {
+        Some((width, Broadcast::new(head, &shape, width)?, program.bind(context.level, context.inputs, &shape, width)?))
+    });
+    let Some((width, head, program)) = longest_rows else { fail!("cannot lay out {shape:?}") };
+    by_strips(context, &program, [len / width, width], STRIP, &out, |strip, values| head.load(strip, values))
+}
+
+/// Has `fill` write each strip, of at most `widest` columns, and then runs the program on it.
+pub fn by_strips(
+    context: &Context,
+    program: &Bound,
+    [rows, width]: [usize; 2],
+    widest: usize,
+    out: &Output,
+    fill: impl Fn(&Strip, &mut [f32]) + Sync,
+) -> Result<()> {
+    let pitch = width.min(widest).next_multiple_of(MOST_LANES);
+    let (height, across) = ((STRIP / pitch).max(1), width.div_ceil(pitch));
+    let (workers, scratch) =
+        (context.threads.worth(rows * width * PASS), [height * pitch, program.spare(height * pitch)]);
+    share(context.threads, workers, rows.div_ceil(height) * across, scratch, |tasks, [values, spare]| {
+        for task in tasks {
+            let (top, left) = (task / across * height, task % across * pitch);
+            let strip = Strip { rows: top..rows.min(top + height), columns: left..width.min(left + pitch), pitch };
+            let values = &mut values[..strip.rows.len() * pitch];
+            fill(&strip, values);
+            // SAFETY: no other task has this strip.
+            unsafe { write(&strip, program.run(&strip, values, spare), out, width) };
+        }
+    })
+}
+
+/// Copies a strip into an output whose rows have this `width`.
+///
+/// # Safety
+/// No other thread uses that rectangle.
+#[inline]
+pub unsafe fn write(strip: &Strip, values: &[f32], out: &Output, width: usize) {
+    for (row, values) in strip.rows.clone().zip(values.chunks_exact(strip.pitch)) {
+        // SAFETY: as the caller promised.
+        let out = unsafe { out.part(row * width + strip.columns.start, strip.columns.len()) };
+        out.copy_from_slice(&values[..out.len()]);
+    }
+}
+
+/// Runs a `kernel` whose result has this `shape`, in rows of this `width`, with `program` as its tail. The kernel is
+/// not called for an empty result.
+#[inline]
+pub fn with_tail(
+    context: &Context,
+    shape: &[usize],
+    width: usize,
+    program: &Program,
+    kernel: impl Fn(&Bound, &Output) -> Result<()>,
+) -> Result<()> {
+    let whole = program.shape(shape, context.inputs)?;
+    if count(&whole) == 0 {
+        return (context.output)(&whole).map(drop);
+    } else if count(&whole) == count(shape)
+        && let Some(tail) = program.bind(context.level, context.inputs, &whole, width)
+    {
+        return kernel(&tail, &(context.output)(&whole)?);
+    }
+    // The tail's other inputs are larger than the result, or cut across its rows.
+    let (mut head, nothing) = (zeros(count(shape))?, Program::default());
+    nothing
+        .bind(context.level, &[], shape, width)
+        .map_or(Ok(()), |nothing| kernel(&nothing, &Output::new(&mut head)))?;
+    run(context, &Tensor { shape, data: Data::Floats(&head) }, program)
+}

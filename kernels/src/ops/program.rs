@@ -1,0 +1,241 @@
+//! A chain of elementwise functions, run on a strip of some kernel's result while that is in the cache.
+
+use std::{f32::consts::SQRT_2, ops::Range};
+
+use smallvec::SmallVec;
+
+use super::{
+    Data, Slot, Tensor,
+    layout::{Layout, Walk, raise_rank, widen},
+    tensor::Shape,
+};
+use crate::{
+    Result,
+    math::{self, Function, Level, MOST_LANES, Operand},
+};
+
+/// A value in a chain.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Term {
+    /// What the chain starts from.
+    Head,
+    Constant(f32),
+    Input(Slot),
+    /// That of the call with this index.
+    Result(usize),
+}
+
+/// A chain as it is being written.
+#[derive(Debug, Default, Clone)]
+pub struct Sketch {
+    calls: Vec<(Function, SmallVec<[Term; 3]>)>,
+    /// The highest rank among the tensors that became a [`Term::Constant`].
+    pub least_rank: usize,
+}
+
+impl Sketch {
+    pub fn call(&mut self, function: Function, terms: &[Term]) -> Term {
+        self.calls.push((function, terms.into()));
+        let result = Term::Result(self.calls.len() - 1);
+        self.as_gelu(result).map_or(result, |x| self.call(Function::Gelu, &[x]))
+    }
+
+    fn terms_of(&self, result: Term, function: Function) -> Option<&[Term]> {
+        let Term::Result(index) = result else { return None };
+        (self.calls[index].0 == function).then(|| &*self.calls[index].1)
+    }
+
+    /// The other term of a sum or product with `constant`.
+    fn beside(&self, result: Term, function: Function, constant: f32) -> Option<Term> {
+        let terms = self.terms_of(result, function)?;
+        (0..2).find(|&side| terms[side] == Term::Constant(constant)).map(|side| terms[1 - side])
+    }
+
+    /// Finds x in the product of x, 0.5 and 1 + erf(x / √2). One pass does that in half the time of five.
+    fn as_gelu(&self, result: Term) -> Option<Term> {
+        let outer = self.terms_of(result, Function::Mul)?;
+        let from_erf = |sum: Term| {
+            let scaled = self.terms_of(self.beside(sum, Function::Add, 1.0)?, Function::Erf)?[0];
+            let quotient = self.terms_of(scaled, Function::Div).filter(|terms| terms[1] == Term::Constant(SQRT_2));
+            quotient.map(|terms| terms[0]).or(self.beside(scaled, Function::Mul, SQRT_2.recip()))
+        };
+        (0..2).find_map(|side| {
+            let inner = self.terms_of(outer[side], Function::Mul)?;
+            let factors = [inner[0], inner[1], outer[1 - side]];
+            let x = factors.into_iter().find_map(from_erf)?;
+            (factors.contains(&Term::Constant(0.5)) && factors.contains(&x) && !matches!(x, Term::Constant(_)))
+                .then_some(x)
+        })
+    }
+
+    /// Keeps the calls that `result` needs, and gives each value a register that nothing else needs by then.
+    pub fn finish(&self, result: Term) -> Program {
+        let mut last_reads = vec![(result, usize::MAX)];
+        let is_read = |last_reads: &[(Term, usize)], term| last_reads.iter().find(|it| it.0 == term).map(|it| it.1);
+        for (index, (_, terms)) in self.calls.iter().enumerate().rev() {
+            if is_read(&last_reads, Term::Result(index)).is_some() {
+                last_reads.extend(terms.iter().map(|&term| (term, index)));
+            }
+        }
+        let mut program = Program { least_rank: self.least_rank, ..Program::default() };
+        let mut held = vec![Term::Head];
+        let take = |held: &mut Vec<Term>, term, now: usize| {
+            let free = held.iter().position(|&old| is_read(&last_reads, old).is_none_or(|last| last < now));
+            held.resize(held.len() + usize::from(free.is_none()), term);
+            let register = free.unwrap_or(held.len() - 1);
+            held[register] = term;
+            register
+        };
+        for (index, (function, terms)) in self.calls.iter().enumerate() {
+            if is_read(&last_reads, Term::Result(index)).is_none() {
+                continue;
+            }
+            let mut arguments = [Argument::Register(0); 3];
+            for (argument, &term) in arguments.iter_mut().zip(terms) {
+                *argument = match (term, held.iter().position(|&it| it == term)) {
+                    (Term::Constant(value), _) => Argument::Constant([value; MOST_LANES]),
+                    (Term::Input(slot), None) => {
+                        let register = take(&mut held, term, index);
+                        program.instructions.push(Instruction::Load(register, program.inputs.len()));
+                        program.inputs.push(slot);
+                        Argument::Register(register)
+                    }
+                    (_, register) => Argument::Register(register.unwrap_or_default()),
+                };
+            }
+            program.result = take(&mut held, Term::Result(index), index + 1);
+            program.instructions.push(Instruction::Call(program.result, *function, Box::new(arguments)));
+        }
+        Program { spare_registers: held.len() - 1, ..program }
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+enum Argument {
+    Register(usize),
+    Constant([f32; MOST_LANES]),
+}
+
+/// Each starts with the register that it writes. Register 0 is the strip itself.
+#[derive(Debug)]
+enum Instruction {
+    /// With a place among the program's inputs.
+    Load(usize, usize),
+    Call(usize, Function, Box<[Argument; 3]>),
+}
+
+/// The default one changes nothing.
+#[derive(Debug, Default)]
+pub struct Program {
+    instructions: Vec<Instruction>,
+    inputs: Vec<Slot>,
+    least_rank: usize,
+    spare_registers: usize,
+    result: usize,
+}
+
+/// A tensor that is broadcast to a result, and seen as its rows.
+pub struct Broadcast<'a> {
+    data: Data<'a>,
+    rows: Walk,
+    /// Whether a row is one value.
+    repeats: bool,
+}
+
+impl<'a> Broadcast<'a> {
+    /// `None` if rows of this width would be scattered. Those of the last axis never are.
+    #[inline]
+    pub fn new(tensor: &Tensor<'a>, shape: &[usize], width: usize) -> Option<Self> {
+        let (rows, [stride]) = Layout::dense(tensor.shape).broadcast(shape)?.blocks([width])?;
+        (stride <= 1).then_some(Self { data: tensor.data, rows, repeats: stride == 0 })
+    }
+
+    #[inline]
+    pub fn load(&self, strip: &Strip, out: &mut [f32]) {
+        for (row, out) in strip.rows.clone().zip(out.chunks_exact_mut(strip.pitch)) {
+            let (start, out) = (self.rows.offset(row), &mut out[..strip.columns.len()]);
+            match (self.data, self.repeats) {
+                (Data::Floats(data), false) => out.copy_from_slice(&data[start..][strip.columns.clone()]),
+                (Data::Floats(data), true) => out.fill(data[start]),
+                (Data::Booleans(data), false) => {
+                    out.iter_mut().zip(&data[start..][strip.columns.clone()]).for_each(|(out, &it)| *out = it.into());
+                }
+                (Data::Booleans(data), true) => out.fill(data[start].into()),
+                (Data::Integers(_), _) => unreachable!("no chain reads integers"),
+            }
+        }
+    }
+}
+
+/// A rectangle of a result, held in rows that are `pitch` apart.
+pub struct Strip {
+    pub rows: Range<usize>,
+    pub columns: Range<usize>,
+    pub pitch: usize,
+}
+
+/// A program with the inputs of one run.
+pub struct Bound<'a> {
+    program: &'a Program,
+    level: Level,
+    inputs: SmallVec<[Broadcast<'a>; 2]>,
+}
+
+impl Program {
+    /// Whether it reads no tensor, and so suits a head of any shape.
+    pub fn is_closed(&self) -> bool {
+        self.inputs.is_empty() && self.least_rank <= 1
+    }
+
+    pub fn shape(&self, head: &[usize], inputs: &[Tensor]) -> Result<Shape> {
+        let mut shape = Shape::from_slice(head);
+        raise_rank(&mut shape, self.least_rank);
+        self.inputs.iter().try_for_each(|&slot| widen(&mut shape, inputs[slot].shape)).map(|()| shape)
+    }
+
+    /// For a result of this `shape`, seen as rows of this `width`.
+    #[inline]
+    pub fn bind<'a>(&'a self, level: Level, inputs: &[Tensor<'a>], shape: &[usize], width: usize) -> Option<Bound<'a>> {
+        let inputs =
+            self.inputs.iter().map(|&slot| Broadcast::new(&inputs[slot], shape, width)).collect::<Option<_>>()?;
+        Some(Bound { program: self, level, inputs })
+    }
+}
+
+impl Bound<'_> {
+    /// The room that [`Self::run`] needs beside a strip of `len` floats.
+    pub fn spare(&self, len: usize) -> usize {
+        self.program.spare_registers * len
+    }
+
+    /// Runs on `head`, whose length is whole vectors, and gives the result in the same layout.
+    pub fn run<'s>(&self, strip: &Strip, head: &'s mut [f32], spare: &'s mut [f32]) -> &'s mut [f32] {
+        let len = head.len();
+        assert!(len.is_multiple_of(self.level.lanes()) && spare.len() >= self.spare(len));
+        let (head, spare) = (head.as_mut_ptr(), spare.as_mut_ptr());
+        let register = |index: usize| if index == 0 { head } else { spare.wrapping_add((index - 1) * len) };
+        // SAFETY: each register is `len` floats of `head` or `spare`, apart from the others, and one is borrowed at a time.
+        let borrow = |index| unsafe { std::slice::from_raw_parts_mut(register(index), len) };
+        for instruction in &self.program.instructions {
+            match instruction {
+                Instruction::Load(to, input) => self.inputs[*input].load(strip, borrow(*to)),
+                Instruction::Call(to, function, arguments) => {
+                    let operands = arguments.each_ref().map(|argument| match argument {
+                        Argument::Register(index) => Operand { start: register(*index), advances: true },
+                        Argument::Constant(vector) => Operand { start: vector.as_ptr(), advances: false },
+                    });
+                    // SAFETY: registers are as above, and a constant fills the widest vector.
+                    unsafe { math::apply(self.level, *function, operands, register(*to), len) };
+                }
+            }
+        }
+        borrow(self.program.result)
+    }
+
+    pub fn run_in_place(&self, strip: &Strip, head: &mut [f32], spare: &mut [f32]) {
+        self.run(strip, head, spare);
+        if let Some(register) = self.program.result.checked_sub(1) {
+            head.copy_from_slice(&spare[register * head.len()..][..head.len()]);
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! A kernel's inputs and its output.
+
+use std::{marker::PhantomData, ptr::NonNull};
+
+use smallvec::SmallVec;
+
+use crate::{Error, Result, error::fail};
+
+pub type Shape = SmallVec<[usize; 6]>;
+
+#[derive(Clone, Copy)]
+pub enum Data<'a> {
+    Floats(&'a [f32]),
+    Booleans(&'a [u8]),
+    Integers(&'a [i64]),
+}
+
+/// A dense tensor. The data of a constant may be packed, or go on with padding.
+#[derive(Clone, Copy)]
+pub struct Tensor<'a> {
+    pub shape: &'a [usize],
+    pub data: Data<'a>,
+}
+
+impl<'a> Tensor<'a> {
+    pub fn floats(&self) -> Result<&'a [f32]> {
+        let Data::Floats(floats) = self.data else { fail!("an input is not float32") };
+        Ok(floats)
+    }
+
+    pub fn integers(&self) -> Result<&'a [i64]> {
+        let (Data::Integers(integers), [len]) = (self.data, self.shape) else {
+            fail!("a shape is not a list of int64")
+        };
+        Ok(&integers[..*len])
+    }
+}
+
+/// The number of elements, or the most that there can be.
+#[inline]
+pub fn count(shape: &[usize]) -> usize {
+    shape.iter().fold(1, |count, &size| count.saturating_mul(size))
+}
+
+/// Zeros, for which there may be no memory.
+pub fn zeros(len: usize) -> Result<Vec<f32>> {
+    let mut zeros = Vec::new();
+    zeros.try_reserve_exact(len).map_err(|_| Error::shortage())?;
+    zeros.resize(len, 0.0);
+    Ok(zeros)
+}
+
+/// Floats that several threads write, each in places of its own.
+pub struct Output<'a>(NonNull<[f32]>, PhantomData<&'a mut [f32]>);
+
+// SAFETY: the only access is `part`, whose callers keep their parts apart.
+unsafe impl Sync for Output<'_> {}
+
+impl<'a> Output<'a> {
+    pub fn new(floats: &'a mut [f32]) -> Self {
+        Self(floats.into(), PhantomData)
+    }
+
+    /// # Safety
+    /// No other part that is in use overlaps this one.
+    #[inline]
+    #[expect(clippy::mut_from_ref, reason = "that is its purpose")]
+    pub unsafe fn part(&self, start: usize, len: usize) -> &mut [f32] {
+        assert!(start + len <= self.0.len());
+        // SAFETY: it is within the floats, and the caller keeps it to itself.
+        unsafe { std::slice::from_raw_parts_mut(self.0.cast::<f32>().as_ptr().add(start), len) }
+    }
+}

@@ -1,0 +1,39 @@
+//! Whether a session gets corten's kernels, and which.
+
+use std::env;
+
+use corten_kernels::{ANCHORS, Bits, Level, Target};
+
+use super::{Kernels, OptimizationLevel, Options, Precision};
+use crate::{Result, error::fail, model::Model, words::quoted};
+
+/// Names an instruction set to use whether or not it pays, for timing and testing it.
+const LEVEL_VARIABLE: &str = "CORTEN_KERNEL_LEVEL";
+
+pub(super) fn target(model: &Model, options: &Options) -> Result<Option<Target>> {
+    // The engine cannot save a model with fused nodes, in either of its two ways.
+    let saves = options.optimized_model_path.is_some()
+        || options.config_entries.iter().any(|(key, _)| key.starts_with("ep.context"));
+    let is_allowed = options.kernels == Kernels::Auto
+        && options.optimization_level == OptimizationLevel::All
+        && options.is_cpu_only()
+        && !saves;
+    if !is_allowed || !model.nodes().iter().any(|node| ANCHORS.iter().any(|op| node.op_type == op.as_bytes())) {
+        return Ok(None);
+    }
+    let bits = match options.precision {
+        Precision::Highest => Bits::Float32,
+        Precision::High => Bits::Sixteen,
+        Precision::Medium => Bits::Eight,
+    };
+    let Some(name) = env::var_os(LEVEL_VARIABLE).filter(|name| !name.is_empty()) else {
+        return Ok(Target::for_this_cpu(bits));
+    };
+    match Level::available().find(|level| name == level.name()) {
+        Some(level) => Ok(Some(Target { level, bits })),
+        None => {
+            let available = quoted(Level::available().map(Level::name));
+            fail!(Config, "{LEVEL_VARIABLE} is {name:?}, but this CPU has only [{available}]")
+        }
+    }
+}
