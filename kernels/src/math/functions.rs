@@ -20,6 +20,7 @@ pub enum Function {
     Min,
     /// The second operand where the first is not 0, and elsewhere the third.
     Where,
+    Copy,
     Abs,
     Sqrt,
     Erf,
@@ -28,37 +29,47 @@ pub enum Function {
     Gelu,
 }
 
-/// Where a function reads: along a buffer, or from one vector again and again.
+/// Rows of floats that a function reads or writes.
 #[derive(Clone, Copy)]
 pub struct Operand {
-    pub start: *const f32,
-    pub advances: bool,
+    pub start: *mut f32,
+    pub pitch: usize,
+    /// Whether a row is one vector, again and again.
+    pub repeats: bool,
 }
 
-/// Writes `len` results, rounded up to whole vectors. Operands that the function does not take are not read.
+/// Writes `rows` rows of `len` results, rounded up to whole vectors. Operands that the function does not take are not read.
 ///
 /// # Safety
-/// `out` and each operand have room for that many, or an operand that does not advance for one vector. `out` is
-/// either the same as an operand or apart from it.
-pub unsafe fn apply(level: Level, function: Function, operands: [Operand; 3], out: *mut f32, len: usize) {
+/// `out` and each operand have those rows. `out` is either the same as an operand or apart from it.
+pub unsafe fn apply(level: Level, function: Function, operands: [Operand; 3], out: Operand, [rows, len]: [usize; 2]) {
     // SAFETY: as the caller promised.
-    vectorized!(level, simd => unsafe { apply_with(simd, function, operands, out, len) })
+    vectorized!(level, simd => unsafe { apply_with(simd, function, operands, out, rows, len) })
 }
 
 /// # Safety
 /// As for [`apply`].
 #[inline(always)]
-unsafe fn apply_with<S: Simd>(simd: S, function: Function, operands: [Operand; 3], out: *mut f32, len: usize) {
+unsafe fn apply_with<S: Simd>(
+    simd: S,
+    function: Function,
+    operands: [Operand; 3],
+    out: Operand,
+    rows: usize,
+    len: usize,
+) {
     let lanes = S::f32s::LEN;
-    let masks = operands.map(|operand| if operand.advances { usize::MAX } else { 0 });
+    let masks = operands.map(|operand| if operand.repeats { 0 } else { usize::MAX });
     macro_rules! each {
         (|$($name:ident @ $place:literal),+| $result:expr) => {
-            for at in (0..len.div_ceil(lanes)).map(|vector| vector * lanes) {
-                // SAFETY: as the caller promised. Each slice is gone before the next is made.
-                unsafe {
-                    $(let $name = operands[$place].start.add(at & masks[$place]);
-                    let $name = S::f32s::from_slice(simd, std::slice::from_raw_parts($name, lanes));)+
-                    $result.store_slice(std::slice::from_raw_parts_mut(out.add(at), lanes));
+            for row in 0..rows {
+                for at in (0..len.div_ceil(lanes)).map(|vector| vector * lanes) {
+                    // SAFETY: as the caller promised. Each slice is gone before the next is made.
+                    unsafe {
+                        $(let $name = operands[$place].start.add(row * operands[$place].pitch + (at & masks[$place]));
+                        let $name = S::f32s::from_slice(simd, std::slice::from_raw_parts($name, lanes));)+
+                        $result.store_slice(std::slice::from_raw_parts_mut(out.start.add(row * out.pitch + at), lanes));
+                    }
                 }
             }
         };
@@ -71,6 +82,7 @@ unsafe fn apply_with<S: Simd>(simd: S, function: Function, operands: [Operand; 3
         Function::Max => each!(|a @ 0, b @ 1| (b.simd_gt(a) | b.is_nan()).select(b, a)),
         Function::Min => each!(|a @ 0, b @ 1| (b.simd_lt(a) | b.is_nan()).select(b, a)),
         Function::Where => each!(|test @ 0, a @ 1, b @ 2| test.simd_eq(0.0).select(b, a)),
+        Function::Copy => each!(|x @ 0| x),
         Function::Abs => each!(|x @ 0| x.abs()),
         Function::Sqrt => each!(|x @ 0| x.sqrt()),
         Function::Erf => each!(|x @ 0| ERF.of(simd, x.abs()).copysign(x)),

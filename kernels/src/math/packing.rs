@@ -41,18 +41,24 @@ pub struct Packing {
     /// The depth, padded with zeros as the format needs.
     pub(super) depth: usize,
     /// The depth of each block but the last.
-    pub(super) block: usize,
+    block: usize,
+    block_count: usize,
 }
 
 /// A panel's share of a block stays in the first cache. A longer block of integers would also be scaled coarsely.
-pub(super) const LONGEST_BLOCK: usize = 256;
+pub(super) const LONGEST_BLOCK: usize = 512;
 
 impl Packing {
     /// The blocks, and so the order of the sums, follow from the depth alone.
     pub fn new(level: Level, format: Format, depth: usize) -> Self {
         let whole = Self::one_block(level, format, depth);
-        let even = whole.depth.div_ceil(whole.depth.div_ceil(LONGEST_BLOCK).max(1));
-        Self { block: even.max(1).next_multiple_of(32), ..whole }
+        let longest = match format {
+            Format::Float => 384,
+            Format::Short => 256,
+            Format::Byte => 256,
+        };
+        let block = whole.depth.div_ceil(whole.depth.div_ceil(longest).max(1)).max(1).next_multiple_of(32);
+        Self { block, block_count: whole.depth.div_ceil(block).max(1), ..whole }
     }
 
     /// For a sum over keys, whose order must not depend on where padding puts them.
@@ -62,7 +68,7 @@ impl Packing {
             Format::Short => 2 * level.lanes(),
             Format::Byte => 4 * level.lanes(),
         });
-        Self { level, format, depth, block: depth.max(1) }
+        Self { level, format, depth, block: depth.max(1), block_count: 1 }
     }
 
     /// The columns in a panel.
@@ -92,12 +98,17 @@ impl Packing {
 
     #[inline]
     pub fn row_len(&self) -> usize {
-        self.blocks().map(|block| self.words(block.len()).0).sum()
+        self.words(self.depth).0 + (self.block_count - 1) * self.words(0).0
+    }
+
+    #[inline]
+    pub(super) fn column_len(&self) -> usize {
+        self.words(self.depth).1 + (self.block_count - 1) * self.words(0).1
     }
 
     #[inline]
     pub fn panel_len(&self) -> usize {
-        self.blocks().map(|block| self.words(block.len()).1).sum::<usize>() * self.width()
+        self.column_len() * self.width()
     }
 
     /// Fills `out` with the panels of `matrix`, from `first` on.

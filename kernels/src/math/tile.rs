@@ -23,21 +23,18 @@ pub struct Rows<'a> {
 #[derive(Clone, Copy)]
 pub struct Columns<'a> {
     pub words: &'a [f32],
-    pub panels: usize,
+    pub count: usize,
     pub panel_stride: usize,
     /// From one word of depth to the next.
     pub stride: usize,
 }
 
 impl<'a> Columns<'a> {
-    pub fn packed(packing: &Packing, words: &'a [f32], panels: std::ops::Range<usize>) -> Self {
-        let panel_stride = packing.panel_len();
-        Self {
-            words: &words[panels.start * panel_stride..],
-            panels: panels.len(),
-            panel_stride,
-            stride: packing.width(),
-        }
+    /// `columns` start where a panel does.
+    #[inline]
+    pub fn packed(packing: &Packing, words: &'a [f32], columns: std::ops::Range<usize>) -> Self {
+        let (panel_stride, stride) = (packing.panel_len(), packing.width());
+        Self { words: &words[columns.start / stride * panel_stride..], count: columns.len(), panel_stride, stride }
     }
 }
 
@@ -48,21 +45,35 @@ const CACHE_LINE: usize = 16;
 const MOST_VECTORS: usize = 8;
 static NO_BIAS: [f32; MOST_VECTORS * MOST_LANES] = [0.0; _];
 
-/// Writes `rows` times `columns`, plus `bias`, in rows that are `pitch` apart.
+/// Writes `rows` times `columns`, plus `bias`, in rows that are `pitch` apart and have room for whole panels.
+#[inline]
 pub fn multiply(packing: &Packing, rows: Rows, columns: Columns, bias: Option<&[f32]>, out: &mut [f32], pitch: usize) {
-    if rows.count == 0 || columns.panels == 0 {
+    let across = columns.count.next_multiple_of(packing.width());
+    assert!(pitch >= across && out.len() + pitch >= rows.count * pitch + across);
+    // SAFETY: that is the check.
+    unsafe { multiply_into(packing, rows, columns, bias, out.as_mut_ptr(), pitch) }
+}
+
+/// # Safety
+/// `out` has the room that [`multiply`] checks for, and nothing else uses it.
+pub unsafe fn multiply_into(
+    packing: &Packing,
+    rows: Rows,
+    columns: Columns,
+    bias: Option<&[f32]>,
+    out: *mut f32,
+    pitch: usize,
+) {
+    if rows.count == 0 || columns.count == 0 {
         return;
     }
-    let (width, words) = (packing.width(), packing.panel_len() / packing.width());
-    let across = columns.panels * width;
+    let (width, words) = (packing.width(), packing.column_len());
+    let last_panel = (columns.count - 1) / width;
     assert!(rows.words.len() >= (rows.count - 1) * rows.stride + packing.row_len());
     assert!(
-        words == 0
-            || columns.words.len()
-                >= (columns.panels - 1) * columns.panel_stride + (words - 1) * columns.stride + width
+        words == 0 || columns.words.len() >= last_panel * columns.panel_stride + (words - 1) * columns.stride + width
     );
-    assert!(pitch >= across && out.len() >= (rows.count - 1) * pitch + across);
-    assert!(bias.is_none_or(|bias| bias.len() >= across));
+    assert!(bias.is_none_or(|bias| bias.len() >= (last_panel + 1) * width));
     // SAFETY: the sizes have just been checked.
     unsafe {
         match (packing.format, packing.level) {
@@ -166,88 +177,96 @@ unsafe fn tiles<S: Simd, P: Product<S>>(
     rows: Rows,
     columns: Columns,
     bias: Option<&[f32]>,
-    out: &mut [f32],
+    out: *mut f32,
     pitch: usize,
 ) {
-    let (width, stack, out) = (2 * S::f32s::LEN, rows.count.div_ceil(MOST_ROWS), out.as_mut_ptr());
+    let (lanes, stack) = (S::f32s::LEN, rows.count.div_ceil(MOST_ROWS));
+    let vectors = columns.count.div_ceil(lanes);
     // Tiles of nearly equal height: a low one would wait on its own few sums.
     let (height, taller) = (rows.count / stack, rows.count % stack);
-    let most_panels = match rows.count {
-        1 => 4,
-        2 => 2,
-        // Only AVX2 has as few as 16 registers.
-        _ => 1 + usize::from(S::f32s::LEN != 8),
+    let widest = match rows.count {
+        1 => 8,
+        2 => 4,
+        _ if has_32_registers::<S>() => 4,
+        _ => 2,
     };
-    let mut panel = 0;
-    while panel < columns.panels {
-        // One tile reads each panel straight through. A stack takes a block of every panel while its rows are cached.
-        let end = if stack == 1 { columns.panels.min(panel + most_panels) } else { columns.panels };
+    let block_at =
+        |vector: usize, start| columns.words.as_ptr().wrapping_add(vector / 2 * columns.panel_stride + start);
+    // One tile reads each panel straight through. A stack takes a block of every panel while its rows are cached.
+    let together = if stack == 1 { widest } else { vectors };
+    for (left, right) in (0..vectors).step_by(together).map(|left| (left, vectors.min(left + together))) {
         let (mut row_start, mut column_start) = (0, 0);
         for block in packing.blocks() {
             let (row_words, column_words) = packing.words(block.len());
-            // The tiles of a stack share the prefetching of the next panel. A lone tile leaves it to the hardware.
-            let share = if stack == 1 { 0 } else { (column_words * width).div_ceil(stack) };
-            let stretches = if P::FORMAT == Format::Byte { S::f32s::LEN } else { row_words.div_ceil(STRETCH).max(1) };
-            let pace = share.div_ceil(stretches);
-            let block_of = |panel, start| columns.words.as_ptr().wrapping_add(panel * columns.panel_stride + start);
-            let (mut first, next_start) = (panel, column_start + column_words * columns.stride);
-            while first < end {
-                let panels = if first + most_panels <= end { most_panels } else { 1 };
-                let ahead = match (first + panels < end, block.end < packing.depth) {
-                    (true, _) => block_of(first + panels, column_start),
-                    (false, true) => block_of(panel, next_start),
-                    (false, false) => block_of(end, 0),
+            let (mut first, next_start) = (left, column_start + column_words * columns.stride);
+            // The tiles share the prefetching of the next panel. Wide ones read several, and the hardware keeps up.
+            let stretches = if P::FORMAT == Format::Byte { lanes } else { row_words.div_ceil(STRETCH).max(1) };
+            let pace = if rows.count < 3 { 0 } else { (column_words * 2 * lanes).div_ceil(stack * stretches) };
+            while first < right {
+                let width = [widest, 2].into_iter().find(|width| first + width <= right).unwrap_or(1);
+                let (base, base_pitch) = match (block.start, bias) {
+                    (0, Some(bias)) => (bias[first * lanes..].as_ptr(), 0),
+                    (0, None) => (NO_BIAS.as_ptr(), 0),
+                    _ => (out.wrapping_add(first * lanes).cast_const(), pitch),
                 };
-                let mut row = 0;
-                for place in 0..stack {
-                    let (height, out) =
-                        (height + usize::from(place < taller), out.wrapping_add(row * pitch + first * width));
-                    let (base, base_pitch) = match (block.start, bias) {
-                        (0, Some(bias)) => (bias[first * width..].as_ptr(), 0),
-                        (0, None) => (NO_BIAS.as_ptr(), 0),
-                        _ => (out.cast_const(), pitch),
-                    };
-                    let tile = Tile {
-                        rows: rows.words.as_ptr().wrapping_add(row * rows.stride + row_start),
-                        row_stride: rows.stride,
-                        columns: block_of(first, column_start),
-                        panel_stride: columns.panel_stride,
-                        column_stride: columns.stride,
-                        depth: block.len(),
-                        base,
-                        base_pitch,
-                        out,
-                        pitch,
-                        ahead: ahead.wrapping_add(place * share),
-                        pace,
-                    };
-                    // SAFETY: the tile lies within the rows, panels and block that the caller answers for.
-                    unsafe { shaped::<S, P>(simd, &tile, height, panels) };
-                    row += height;
+                let mut tile = Tile {
+                    rows: rows.words.as_ptr().wrapping_add(row_start),
+                    row_stride: rows.stride,
+                    columns: block_at(first, column_start),
+                    panel_stride: columns.panel_stride,
+                    column_stride: columns.stride,
+                    depth: block.len(),
+                    base,
+                    base_pitch,
+                    out: out.wrapping_add(first * lanes),
+                    pitch,
+                    ahead: match (first + width < right, block.end < packing.depth) {
+                        (true, _) => block_at(first + width, column_start),
+                        (false, true) => block_at(left, next_start),
+                        (false, false) => block_at(right, 0),
+                    },
+                    pace,
+                };
+                for (height, count) in
+                    [(height + 1, taller), (height, stack - taller)].into_iter().filter(|it| it.1 > 0)
+                {
+                    // SAFETY: the tiles lie within the rows, panels and block that the caller answers for.
+                    unsafe { shaped::<S, P>(simd, &mut tile, [height, width], count) };
                 }
-                first += panels;
+                first += width;
             }
             (row_start, column_start) = (row_start + row_words, next_start);
         }
-        panel = end;
     }
 }
 
+/// AVX-512 and NEON do.
+const fn has_32_registers<S: Simd>() -> bool {
+    S::f32s::LEN != 8
+}
+
+/// Does `count` tiles, one below another, and leaves `tile` at the next.
+///
 /// # Safety
-/// The tile's memory has `height` rows and `panels` panels.
+/// The memory has that many tiles of `height` rows and `width` vectors.
 #[inline(always)]
-unsafe fn shaped<S: Simd, P: Product<S>>(simd: S, tile: &Tile, height: usize, panels: usize) {
+unsafe fn shaped<S: Simd, P: Product<S>>(simd: S, tile: &mut Tile, [height, width]: [usize; 2], count: usize) {
     macro_rules! shapes {
-        ($(($height:literal, $panels:literal) $(if $fits:expr)?),+) => {
-            match (height, panels) {
+        ($([$($height:literal)+] by $width:literal if $fits:expr),+) => {
+            match (height, width) {
                 // SAFETY: as the caller promised.
-                $(($height, $panels) $(if $fits)? => unsafe { compiled::<S, P, $height, { 2 * $panels }>(simd, tile) },)+
-                _ => unreachable!("no tile is {height} by {panels}"),
+                $($(($height, $width) if const { $fits } => unsafe { stack::<S, P, $height, $width>(simd, tile, count) },)+)+
+                _ => unreachable!("no tile is {height} by {width}"),
             }
         };
     }
-    let roomy = S::f32s::LEN != 8;
-    shapes!((6, 1), (5, 1), (4, 1), (3, 1), (2, 1), (1, 1), (1, 4), (2, 2), (3, 2) if roomy, (4, 2) if roomy, (5, 2) if roomy, (6, 2) if roomy)
+    shapes!(
+        [1 2 3 4 5 6] by 1 if true,
+        [1 2 3 4 5 6] by 2 if true,
+        [2] by 4 if true,
+        [3 4 5 6] by 4 if has_32_registers::<S>(),
+        [1] by 8 if true
+    )
 }
 
 /// A function of its own, so that nothing else competes for the registers.
@@ -255,18 +274,26 @@ unsafe fn shaped<S: Simd, P: Product<S>>(simd: S, tile: &Tile, height: usize, pa
 /// # Safety
 /// As for [`shaped`].
 #[inline(never)]
-unsafe fn compiled<S: Simd, P: Product<S>, const R: usize, const V: usize>(simd: S, tile: &Tile) {
+unsafe fn stack<S: Simd, P: Product<S>, const R: usize, const V: usize>(simd: S, next: &mut Tile, count: usize) {
     simd.vectorize(
         #[inline(always)]
-        // SAFETY: as the caller promised.
-        move || unsafe { sum_tile::<S, P, R, V>(simd, *tile) },
+        move || {
+            for _ in 0..count {
+                let mut tile = *next;
+                // SAFETY: as the caller promised.
+                unsafe { sum_tile::<S, P, R, V>(simd, &mut tile) };
+                next.rows = tile.rows.wrapping_add(R * tile.row_stride);
+                next.base = tile.base.wrapping_add(R * tile.base_pitch);
+                (next.out, next.ahead) = (tile.out.wrapping_add(R * tile.pitch), tile.ahead);
+            }
+        },
     )
 }
 
 /// # Safety
 /// As for [`shaped`].
 #[inline(always)]
-unsafe fn sum_tile<S: Simd, P: Product<S>, const R: usize, const V: usize>(simd: S, mut tile: Tile) {
+unsafe fn sum_tile<S: Simd, P: Product<S>, const R: usize, const V: usize>(simd: S, tile: &mut Tile) {
     let (lanes, zeros) = (S::f32s::LEN, [[splat(simd, 0.0); V]; R]);
     // If the compiler sees the stride, it spends an addition on each row at each step.
     let rows: [_; R] = black_box(std::array::from_fn(|row| tile.rows.wrapping_add(row * tile.row_stride)));

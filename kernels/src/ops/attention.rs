@@ -194,7 +194,7 @@ impl Job<'_> {
                     if !packs_keys {
                         self.by_keys.pack(&self.keys.get(head), first, &mut keys[..count * self.by_keys.panel_len()]);
                     }
-                    let keys = Columns::packed(&self.by_keys, keys, 0..count);
+                    let keys = Columns::packed(&self.by_keys, keys, 0..(count * width).min(len - first * width));
                     math::multiply(&self.by_keys, queries, keys, None, &mut scores[first * width..], pitch);
                 }
 
@@ -211,10 +211,10 @@ impl Job<'_> {
                     true => Rows { words: scores, count: range.len(), stride: pitch },
                     false => Rows { words: quantized, count: range.len(), stride: 1 + pitch / 2 },
                 };
-                let (Matrix { data, row_stride, .. }, panels) = (self.values.get(head), out_pitch / width);
+                let Matrix { data, row_stride, .. } = self.values.get(head);
                 let values = match packs_values {
-                    true => Columns::packed(&self.by_values, values, 0..panels),
-                    false => Columns { words: data, panels, panel_stride: width, stride: row_stride },
+                    true => Columns::packed(&self.by_values, values, 0..size),
+                    false => Columns { words: data, count: size, panel_stride: width, stride: row_stride },
                 };
                 match len {
                     0 => narrow.fill(0.0),

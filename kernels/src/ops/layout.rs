@@ -47,6 +47,13 @@ impl Walk {
         }
     }
 
+    /// The step between these places, if they are all in one pass of the inner loop.
+    #[inline]
+    pub fn pitch(&self, places: &std::ops::Range<usize>) -> Option<usize> {
+        let Some(&(size, stride)) = self.0.first() else { return Some(0) };
+        (self.0.len() == 1 || places.start % size + places.len() <= size).then_some(stride)
+    }
+
     #[inline]
     pub fn offset(&self, mut index: usize) -> usize {
         let Some(((_, outermost), inner)) = self.0.split_last() else { return 0 };

@@ -82,24 +82,34 @@ impl Layer {
 }
 
 impl Ready<'_> {
-    /// Multiplies the rows from `top` on by some panels, and hands each strip of the finished result to `take`.
+    /// Multiplies the rows from `top` on by some panels, and writes what the tail makes of that to `out`.
+    ///
+    /// # Safety
+    /// No other thread uses those rows and columns of `out`.
     #[inline]
-    fn run(
+    unsafe fn run(
         &self,
         (rows, top): (Rows, usize),
         panels: Range<usize>,
         tail: &Bound,
         [products, spare]: [&mut [f32]; 2],
-        mut take: impl FnMut(&Strip, &[f32]),
+        out: &Output,
     ) {
-        let packing = &self.layer.packing;
+        let Layer { packing, width, .. } = self.layer;
         let (left, pitch) = (panels.start * packing.width(), panels.len() * packing.width());
-        let bias = self.bias.map(|bias| &bias[left..]);
-        math::multiply(packing, rows, Columns::packed(packing, self.weights, panels), bias, products, pitch);
-        let (height, columns) = ((map::STRIP / pitch).max(1), left..self.layer.width.min(left + pitch));
+        let whole = Strip { rows: top..top + rows.count, columns: left..(left + pitch).min(*width), pitch };
+        let (weights, bias) =
+            (Columns::packed(packing, self.weights, whole.columns.clone()), self.bias.map(|bias| &bias[left..]));
+        if tail.is_empty() && whole.columns.len() == pitch {
+            // SAFETY: `corner` checks that the strip is within `out`, and the caller has it to itself.
+            return unsafe { math::multiply_into(packing, rows, weights, bias, out.corner(&whole, *width), *width) };
+        }
+        math::multiply(packing, rows, weights, bias, products, pitch);
+        let height = (map::STRIP / pitch).max(1);
         for (top, values) in (top..).step_by(height).zip(products[..rows.count * pitch].chunks_mut(height * pitch)) {
-            let strip = Strip { rows: top..top + values.len() / pitch, columns: columns.clone(), pitch };
-            take(&strip, tail.run(&strip, values, spare));
+            let strip = Strip { rows: top..whole.rows.end.min(top + height), columns: whole.columns.clone(), pitch };
+            // SAFETY: as the caller promised.
+            unsafe { tail.run(&strip, values, spare, Some((out, *width))) };
         }
     }
 }
@@ -160,30 +170,24 @@ impl Linear {
                     let mut rows =
                         Rows { words: &input.words[range.start * input.stride..], count: range.len(), ..input };
                     for (ready @ Ready { layer, .. }, tail) in &hidden {
-                        ready.run(
-                            (layer.convert(rows, quantized), 0),
-                            0..layer.panels(),
-                            tail,
-                            [products, spare],
-                            |strip, values| {
-                                made[strip.rows.start * strip.pitch..][..values.len()].copy_from_slice(values);
-                            },
-                        );
+                        let (converted, made_here) = (layer.convert(rows, quantized), Output::new(made));
+                        // SAFETY: the output is this thread's own.
+                        unsafe { ready.run((converted, 0), 0..layer.panels(), tail, [products, spare], &made_here) };
                         std::mem::swap(&mut given, &mut made);
-                        rows = Rows { words: given, count: range.len(), stride: layer.pitch() };
+                        rows = Rows { words: given, count: range.len(), stride: layer.width };
                     }
                     let rows = self.last.convert(rows, quantized);
                     while let Some(task) = tasks.next_if(|task| task / groups == block) {
-                        last.run(
-                            (rows, range.start),
-                            part_of(panels, groups, task % groups),
-                            tail,
-                            [products, spare],
-                            |strip, values| {
-                                // SAFETY: no other task has these rows and columns.
-                                unsafe { map::write(strip, values, out, self.last.width) }
-                            },
-                        );
+                        // SAFETY: no other task has these rows and columns.
+                        unsafe {
+                            last.run(
+                                (rows, range.start),
+                                part_of(panels, groups, task % groups),
+                                tail,
+                                [products, spare],
+                                out,
+                            )
+                        };
                     }
                 }
             },

@@ -46,22 +46,9 @@ pub fn by_strips(
             let values = &mut values[..strip.rows.len() * pitch];
             fill(&strip, values);
             // SAFETY: no other task has this strip.
-            unsafe { write(&strip, program.run(&strip, values, spare), out, width) };
+            unsafe { program.run(&strip, values, spare, Some((out, width))) };
         }
     })
-}
-
-/// Copies a strip into an output whose rows have this `width`.
-///
-/// # Safety
-/// No other thread uses that rectangle.
-#[inline]
-pub unsafe fn write(strip: &Strip, values: &[f32], out: &Output, width: usize) {
-    for (row, values) in strip.rows.clone().zip(values.chunks_exact(strip.pitch)) {
-        // SAFETY: as the caller promised.
-        let out = unsafe { out.part(row * width + strip.columns.start, strip.columns.len()) };
-        out.copy_from_slice(&values[..out.len()]);
-    }
 }
 
 /// Runs a `kernel` whose result has this `shape`, in rows of this `width`, with `program` as its tail. The kernel is

@@ -5,7 +5,7 @@ use std::{f32::consts::SQRT_2, ops::Range};
 use smallvec::SmallVec;
 
 use super::{
-    Data, Slot, Tensor,
+    Data, Output, Slot, Tensor,
     layout::{Layout, Walk, raise_rank, widen},
     tensor::Shape,
 };
@@ -103,8 +103,8 @@ impl Sketch {
                     (_, register) => Argument::Register(register.unwrap_or_default()),
                 };
             }
-            program.result = take(&mut held, Term::Result(index), index + 1);
-            program.instructions.push(Instruction::Call(program.result, *function, Box::new(arguments)));
+            let register = take(&mut held, Term::Result(index), index + 1);
+            program.instructions.push(Instruction::Call(register, *function, Box::new(arguments)));
         }
         Program { spare_registers: held.len() - 1, ..program }
     }
@@ -124,14 +124,13 @@ enum Instruction {
     Call(usize, Function, Box<[Argument; 3]>),
 }
 
-/// The default one changes nothing.
+/// The last call gives the result. With none, it is the head.
 #[derive(Debug, Default)]
 pub struct Program {
     instructions: Vec<Instruction>,
     inputs: Vec<Slot>,
     least_rank: usize,
     spare_registers: usize,
-    result: usize,
 }
 
 /// A tensor that is broadcast to a result, and seen as its rows.
@@ -148,6 +147,16 @@ impl<'a> Broadcast<'a> {
     pub fn new(tensor: &Tensor<'a>, shape: &[usize], width: usize) -> Option<Self> {
         let (rows, [stride]) = Layout::dense(tensor.shape).broadcast(shape)?.blocks([width])?;
         (stride <= 1).then_some(Self { data: tensor.data, rows, repeats: stride == 0 })
+    }
+
+    /// The strip's floats, if its rows are evenly spaced. They are only for reading.
+    #[inline]
+    fn in_place(&self, strip: &Strip) -> Option<Operand> {
+        let (Data::Floats(data), false) = (self.data, self.repeats) else { return None };
+        let (start, pitch) = (self.rows.offset(strip.rows.start), self.rows.pitch(&strip.rows)?);
+        let data =
+            &data[start + strip.columns.start..start + strip.rows.len().saturating_sub(1) * pitch + strip.columns.end];
+        Some(Operand { start: data.as_ptr().cast_mut(), pitch, repeats: false })
     }
 
     #[inline]
@@ -203,39 +212,81 @@ impl Program {
 }
 
 impl Bound<'_> {
-    /// The room that [`Self::run`] needs beside a strip of `len` floats.
+    pub fn is_empty(&self) -> bool {
+        self.program.instructions.is_empty()
+    }
+
+    /// The room that a run needs beside a strip of `len` floats.
     pub fn spare(&self, len: usize) -> usize {
         self.program.spare_registers * len
     }
 
-    /// Runs on `head`, whose length is whole vectors, and gives the result in the same layout.
-    pub fn run<'s>(&self, strip: &Strip, head: &'s mut [f32], spare: &'s mut [f32]) -> &'s mut [f32] {
-        let len = head.len();
-        assert!(len.is_multiple_of(self.level.lanes()) && spare.len() >= self.spare(len));
+    /// Runs on `head`, and leaves the result there.
+    pub fn run_in_place(&self, strip: &Strip, head: &mut [f32], spare: &mut [f32]) {
+        // SAFETY: with no output, only `head` and `spare` are written.
+        unsafe { self.run(strip, head, spare, None) }
+    }
+
+    /// Runs on `head`, and writes the result to its place in an output whose rows have this width.
+    ///
+    /// # Safety
+    /// No other thread uses that rectangle of the output.
+    pub unsafe fn run(&self, strip: &Strip, head: &mut [f32], spare: &mut [f32], out: Option<(&Output, usize)>) {
+        let ([rows, columns], lanes, len) = ([strip.rows.len(), strip.columns.len()], self.level.lanes(), head.len());
+        assert!(
+            strip.pitch >= columns.next_multiple_of(lanes)
+                && len >= rows * strip.pitch
+                && spare.len() >= self.spare(len)
+        );
         let (head, spare) = (head.as_mut_ptr(), spare.as_mut_ptr());
-        let register = |index: usize| if index == 0 { head } else { spare.wrapping_add((index - 1) * len) };
-        // SAFETY: each register is `len` floats of `head` or `spare`, apart from the others, and one is borrowed at a time.
-        let borrow = |index| unsafe { std::slice::from_raw_parts_mut(register(index), len) };
-        for instruction in &self.program.instructions {
+        let register = |index: usize| {
+            let start = if index == 0 { head } else { spare.wrapping_add((index - 1) * len) };
+            Operand { start, pitch: strip.pitch, repeats: false }
+        };
+        let place = out.map_or(register(0), |(out, width)| Operand {
+            start: out.corner(strip, width),
+            pitch: width,
+            repeats: false,
+        });
+        // Rows of whole vectors are read and written where they are. Others go by way of the padded registers.
+        let is_whole = columns.is_multiple_of(lanes);
+        let last = if is_whole || out.is_none() { place } else { register(0) };
+        let mut held: SmallVec<[_; 8]> = (0..=self.program.spare_registers).map(register).collect();
+        for (index, instruction) in self.program.instructions.iter().enumerate() {
             match instruction {
-                Instruction::Load(to, input) => self.inputs[*input].load(strip, borrow(*to)),
+                &Instruction::Load(to, input) => {
+                    held[to] = self.inputs[input].in_place(strip).filter(|_| is_whole).unwrap_or_else(|| {
+                        // SAFETY: each register is `len` floats of `head` or `spare`, apart from the others.
+                        self.inputs[input]
+                            .load(strip, unsafe { std::slice::from_raw_parts_mut(register(to).start, len) });
+                        register(to)
+                    });
+                }
                 Instruction::Call(to, function, arguments) => {
                     let operands = arguments.each_ref().map(|argument| match argument {
-                        Argument::Register(index) => Operand { start: register(*index), advances: true },
-                        Argument::Constant(vector) => Operand { start: vector.as_ptr(), advances: false },
+                        Argument::Register(index) => held[*index],
+                        Argument::Constant(vector) => {
+                            Operand { start: vector.as_ptr().cast_mut(), pitch: 0, repeats: true }
+                        }
                     });
-                    // SAFETY: registers are as above, and a constant fills the widest vector.
-                    unsafe { math::apply(self.level, *function, operands, register(*to), len) };
+                    held[*to] = if index + 1 == self.program.instructions.len() { last } else { register(*to) };
+                    // SAFETY: registers are as above, a constant fills the widest vector, and the rest has been checked.
+                    unsafe { math::apply(self.level, *function, operands, held[*to], [rows, columns]) };
                 }
             }
         }
-        borrow(self.program.result)
-    }
-
-    pub fn run_in_place(&self, strip: &Strip, head: &mut [f32], spare: &mut [f32]) {
-        self.run(strip, head, spare);
-        if let Some(register) = self.program.result.checked_sub(1) {
-            head.copy_from_slice(&spare[register * head.len()..][..head.len()]);
+        let written = if self.is_empty() { head } else { last.start };
+        if written != place.start {
+            // SAFETY: the result is in `head`, and the caller has its place in the output to itself.
+            unsafe {
+                let whole = columns / lanes * lanes;
+                math::apply(self.level, Function::Copy, [register(0); 3], place, [rows, whole]);
+                for column in whole..columns {
+                    (0..rows).for_each(|row| {
+                        *place.start.add(row * place.pitch + column) = *head.add(row * strip.pitch + column)
+                    });
+                }
+            }
         }
     }
 }

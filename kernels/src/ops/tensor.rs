@@ -4,6 +4,7 @@ use std::{marker::PhantomData, ptr::NonNull};
 
 use smallvec::SmallVec;
 
+use super::program::Strip;
 use crate::{Error, Result, error::fail};
 
 pub type Shape = SmallVec<[usize; 6]>;
@@ -59,6 +60,13 @@ unsafe impl Sync for Output<'_> {}
 impl<'a> Output<'a> {
     pub fn new(floats: &'a mut [f32]) -> Self {
         Self(floats.into(), PhantomData)
+    }
+
+    /// Where a strip starts, if rows have this `width`. All of the strip is within the floats.
+    #[inline]
+    pub fn corner(&self, strip: &Strip, width: usize) -> *mut f32 {
+        assert!(strip.columns.end <= width && strip.rows.end * width <= self.0.len());
+        self.0.cast::<f32>().as_ptr().wrapping_add(strip.rows.start * width + strip.columns.start)
     }
 
     /// # Safety
