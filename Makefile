@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(abspath $(VENV))/bin
 SOURCES := $(shell find src python kernels -type f -not -name '*.pyc') Cargo.toml Cargo.lock build.rs pyproject.toml
+EXPORTS := $(HOME)/.cache/corten-test-models/exports
 
 export PYO3_PYTHON := $(BIN)/python
 # For the peer, whose telemetry is on by default.
@@ -35,8 +36,8 @@ soak: $(VENV)/group-test $(VENV)/installed
 	PYTHONPATH=tests $(BIN)/python tests/soak.py $(RUNS)
 
 lint: $(VENV)/group-test $(VENV)/installed
-	cargo fmt --check
-	cargo clippy --locked --all-targets --features python -- -D warnings
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets --features python -- -D warnings
 	RUSTDOCFLAGS="-D warnings" cargo doc --locked --no-deps
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
@@ -44,9 +45,17 @@ lint: $(VENV)/group-test $(VENV)/installed
 	$(BIN)/python -m mypy.stubtest corten._corten
 
 # `make bench ONLY="calls asyncio"` runs some of the suites.
-bench: $(VENV)/group-bench $(VENV)/installed
-	cargo build --locked --release --bench bare_run
+bench: $(VENV)/group-bench $(VENV)/installed $(EXPORTS)/done
+	cargo build --locked --release --bench bare_run --bench peak
 	PYTHONPATH=tests $(BIN)/python benches/run.py $(ONLY)
+
+# The exporters need torch, and a `tokenizers` of their own, so they get an environment for the while.
+$(EXPORTS)/done: benches/export.py | $(BIN)/pip
+	$(PYTHON) -m venv $(VENV)/export
+	$(BIN)/pip --python $(VENV)/export install -q --group export
+	$(VENV)/export/bin/python benches/export.py $(EXPORTS)
+	rm -rf $(VENV)/export
+	touch $@
 
 wheel: $(VENV)/installed
 

@@ -12,7 +12,7 @@ import corten
 import models
 import peer
 import real_models
-from harness import SECONDS, SPEED_COLUMNS, heading, per_call, race, row, verdict, versus
+from harness import SECONDS, SPEED_COLUMNS, built, heading, per_call, race, row, verdict, versus
 
 
 def through_binding(session: Any, inputs: dict[str, Any]) -> Any:
@@ -48,13 +48,9 @@ def compare(name: str, model: bytes | Path, inputs: dict[str, Any], target: floa
 
 
 def against_bare_run() -> None:
-    built = Path(__file__).parents[1].glob("target/release/deps/bare_run-*")
-    program = max(
-        (path for path in built if not path.suffix), key=lambda path: path.stat().st_mtime
-    )
     with tempfile.NamedTemporaryFile(suffix=".onnx") as file:
         Path(file.name).write_bytes(models.small_mlp())
-        command = [program, corten.engine_info().path, file.name, "32", str(SECONDS)]
+        command = [built("bare_run"), corten.engine_info().path, file.name, "32", str(SECONDS)]
         ours = per_call(corten.Session(file.name).run, {"x": models.rows(1, 32)})
         figures = race({"corten": ours, "bare": lambda: float(subprocess.check_output(command))})
     mine, bare = figures.values()

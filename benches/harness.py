@@ -6,6 +6,7 @@ import time
 import timeit
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
 ROUNDS = int(os.environ.get("ROUNDS", "5"))
@@ -53,8 +54,9 @@ def race(contestants: Mapping[str, Callable[[], float]], rounds: int = ROUNDS) -
     return {name: Figure.of(taken) for name, taken in take_turns(contestants, rounds).items()}
 
 
-def per_call(function: Callable[..., Any], *arguments: Any) -> Callable[[], float]:
-    """A contestant that gives the seconds per `function(*arguments)`."""
+def per_call(function: Callable[..., Any], *arguments: Any, least: int = 8) -> Callable[[], float]:
+    """A contestant that gives the seconds per `function(*arguments)`, over `least` calls or more."""
+    trial = min(3, least)
     names = {f"argument{index}": argument for index, argument in enumerate(arguments)}
     timer = timeit.Timer(
         f"function({', '.join(names)})",
@@ -65,10 +67,10 @@ def per_call(function: Callable[..., Any], *arguments: Any) -> Callable[[], floa
     # Long enough for any contestant to reach its steady state.
     end = time.perf_counter() + WARM_UP
     while time.perf_counter() < end:
-        timer.timeit(3)
+        timer.timeit(trial)
 
     def measure() -> float:
-        count = max(8, int(SECONDS / 3 / max(timer.timeit(3) / 3, 2e-6)))
+        count = max(least, int(SECONDS / 3 / max(timer.timeit(trial) / trial, 2e-6)))
         return timer.timeit(count) / count
 
     return measure
@@ -105,6 +107,12 @@ def versus(
 def timed(function: Callable[..., Any], *arguments: Any) -> Callable[[], float]:
     """A contestant that gives the seconds of one long call."""
     return lambda: timeit.timeit(lambda: function(*arguments), "import gc; gc.enable()", number=1)
+
+
+def built(name: str) -> Path:
+    """The Rust benchmark of this name, which `make bench` has compiled."""
+    found = Path(__file__).parents[1].glob(f"target/release/deps/{name}-*")
+    return max((path for path in found if not path.suffix), key=lambda path: path.stat().st_mtime)
 
 
 def heading(title: str, *columns: str) -> None:

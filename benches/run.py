@@ -9,6 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 SUITES = [
+    "kernels",
     "calls",
     "interfaces",
     "sweep",

@@ -42,12 +42,7 @@ def through_executor(session: Any, workers: int) -> Server:
 
 
 def through_openvino(model: bytes | Path, hint: str) -> Server:
-    import sys
-
-    # Importing the converter would start OpenVINO's usage reporting.
-    sys.modules["openvino_telemetry"] = sys.modules["openvino.tools.ovc"] = None  # type: ignore
-    import openvino
-
+    openvino = peer.openvino()
     core = openvino.Core()
     # Left alone, it computes in bfloat16 where the CPU can, and gives other answers.
     settings = {"PERFORMANCE_HINT": hint, "INFERENCE_PRECISION_HINT": "f32"}

@@ -1,6 +1,7 @@
 """Microsoft's `onnxruntime`, which gives the right answers and the speed to beat."""
 
 import os
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,20 @@ def session(model, threads=0, **entries):
         options.add_session_config_entry(key, value)
     source = str(model) if isinstance(model, Path) else model
     return onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+
+
+def openvino():
+    # Importing the converter would start OpenVINO's usage reporting.
+    sys.modules["openvino_telemetry"] = sys.modules["openvino.tools.ovc"] = None
+    import openvino
+
+    return openvino
+
+
+def relative_error(ours, theirs):
+    """The root mean square of the difference, over that of `theirs`."""
+    theirs = np.asarray(theirs, np.float64)
+    return float(np.linalg.norm(ours - theirs) / np.linalg.norm(theirs))
 
 
 def outputs(model, inputs):

@@ -30,6 +30,9 @@ use crate::{
     system,
 };
 
+/// The engine frees its copy of the weights that the kernels pack. For a model this large, that is worth handing back.
+const LEAST_RELEASED: usize = 1 << 20;
+
 /// One load of a model. `options` has its threads resolved.
 pub(super) struct Loader<'a> {
     engine: &'static Engine,
@@ -209,6 +212,10 @@ impl<'a> Loader<'a> {
             entries.push((super::options::WEIGHTS_FOLDER_KEY, weights.path().to_string_lossy().into()));
         }
         let opened = self.open(copy.for_engine(), options, entries, setup);
+        drop(copy);
+        if setup.is_some_and(|setup| setup.has_claimed()) && self.model.size() > LEAST_RELEASED {
+            system::release_free_heap();
+        }
         self.model.verify().and(opened)
     }
 

@@ -57,9 +57,11 @@ impl Provider {
         (self.graph, self.plans) = (read::graph(&nodes)?.unwrap_or_default(), HashMap::new());
         for plan in matching::plans(&self.graph, setup.target) {
             setup.state().has_claimed = true;
-            if let Some(registry) = &mut self.registry {
+            if setup.role == Role::Reserve {
                 // SAFETY: as the caller promised.
-                plan.nodes.iter().try_for_each(|&id| unsafe { registry.reserve(nodes[id], claims) })?;
+                plan.nodes
+                    .iter()
+                    .try_for_each(|&id| unsafe { check((plugin_api().add_single_node)(claims, nodes[id].0)) })?;
                 continue;
             }
             let group: Vec<_> = plan.nodes.iter().map(|&id| nodes[id].0).collect();
@@ -148,8 +150,6 @@ unsafe extern "system" fn release_compute_infos(_: *mut Ep, infos: *mut *mut Com
 
 unsafe extern "system" fn kernel_registry(this: *mut Ep, out: *mut Opaque) -> OrtStatusPtr {
     // SAFETY: the engine passes the provider that the factory made, and a place for the result.
-    unsafe {
-        *out = (*this.cast::<Provider>()).registry.as_ref().map_or(std::ptr::null_mut(), |registry| registry.handle)
-    };
+    unsafe { *out = (*this.cast::<Provider>()).registry.as_ref().map_or(std::ptr::null_mut(), |registry| registry.0) };
     SUCCESS
 }

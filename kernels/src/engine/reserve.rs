@@ -1,50 +1,44 @@
 //! Holds nodes for the provider without fusing them. The engine's optimizer leaves such nodes alone, and can still save
 //! the model. It wants a kernel for each, though none is ever run.
 
-use std::{collections::HashSet, ffi::CString, ptr};
+use std::{ffi::CString, ptr};
 
-use ort_sys::{OrtNode, OrtStatusPtr};
+use ort_sys::OrtStatusPtr;
 
 use super::{
     PROVIDER, SUCCESS,
     abi::{KernelImpl, Opaque, VERSION},
     answer, check, fetch, plugin_api,
-    read::Ref,
 };
-use crate::{Result, error::fail};
+use crate::{Result, error::fail, matching::OPERATORS};
 
-/// The engine shares it with the provider, so it can be filled as the nodes are met.
-pub struct Registry {
-    pub handle: Opaque,
-    known: HashSet<(CString, CString, i32)>,
-}
+pub struct Registry(pub Opaque);
 
 impl Registry {
     pub fn new() -> Result<Self> {
         // SAFETY: takes no input.
-        Ok(Self { handle: unsafe { fetch!((plugin_api().create_registry)()) }?, known: HashSet::new() })
+        let registry = Self(unsafe { fetch!((plugin_api().create_registry)()) }?);
+        OPERATORS.iter().try_for_each(|op| registry.add(op)).map(|()| registry)
     }
 
-    /// # Safety
-    /// `claims` is the engine's record of what is claimed of the node's graph.
-    pub unsafe fn reserve(&mut self, node: Ref<OrtNode>, claims: Opaque) -> Result<()> {
-        let (api, (domain, op, version)) = (plugin_api(), node.operator()?);
-        // SAFETY: as the caller promised. The engine copies the strings and the definition, and both objects are ours.
+    fn add(&self, op: &str) -> Result<()> {
+        // The engine takes an open range of versions to mean its first alone.
+        const LAST_VERSION: i32 = 1000;
+        let (api, (domain, op)) = (plugin_api(), op.rsplit_once('.').unwrap_or(("", op)));
+        let [domain, op] = [domain, op].map(|text| CString::new(text).unwrap_or_default());
+        // SAFETY: the engine copies the strings and the definition, and both objects are ours to release.
         unsafe {
-            if self.known.insert((domain.into(), op.into(), version)) {
-                let builder = fetch!((api.create_builder)())?;
-                let definition = check((api.set_domain)(builder, domain.as_ptr()))
-                    .and(check((api.set_operator)(builder, op.as_ptr())))
-                    .and(check((api.set_versions)(builder, version, version)))
-                    .and(check((api.set_provider)(builder, PROVIDER.as_ptr())))
-                    .and_then(|()| fetch!((api.build)(builder)));
-                (api.release_builder)(builder);
-                let definition = definition?;
-                let added = check((api.add_kernel)(self.handle, definition, create, ptr::null_mut()));
-                (api.release_definition)(definition);
-                added?;
-            }
-            check((api.add_single_node)(claims, node.0))
+            let builder = fetch!((api.create_builder)())?;
+            let definition = check((api.set_domain)(builder, domain.as_ptr()))
+                .and(check((api.set_operator)(builder, op.as_ptr())))
+                .and(check((api.set_versions)(builder, 1, LAST_VERSION)))
+                .and(check((api.set_provider)(builder, PROVIDER.as_ptr())))
+                .and_then(|()| fetch!((api.build)(builder)));
+            (api.release_builder)(builder);
+            let definition = definition?;
+            let added = check((api.add_kernel)(self.0, definition, create, ptr::null_mut()));
+            (api.release_definition)(definition);
+            added
         }
     }
 }
@@ -52,7 +46,7 @@ impl Registry {
 impl Drop for Registry {
     fn drop(&mut self) {
         // SAFETY: the handle is ours.
-        unsafe { (plugin_api().release_registry)(self.handle) }
+        unsafe { (plugin_api().release_registry)(self.0) }
     }
 }
 

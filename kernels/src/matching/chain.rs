@@ -80,9 +80,15 @@ impl Chain {
             let test = self.term(group, node.input(0)?, Element::Bool)?;
             return Some(self.sketch.call(Where, &[test, a, b]));
         }
-        let (x, number) = (input(0)?, Term::Constant);
+        let (mut x, number) = (input(0)?, Term::Constant);
+        if node.op.starts_with("com.microsoft.") && node.input(1).is_some() {
+            // The Gelus that the engine's own tools write may take a bias.
+            let bias = input(1)?;
+            x = self.sketch.call(Add, &[x, bias]);
+        }
         let mut call = |function: Function, terms: &[Term]| self.sketch.call(function, terms);
-        let is_tanh_gelu = matches!(node.attribute("approximate"), Some(Attribute::Text(text)) if text != b"none");
+        let is_tanh_gelu = node.op.ends_with("FastGelu")
+            || matches!(node.attribute("approximate"), Some(Attribute::Text(text)) if text != b"none");
         Some(match &*node.op {
             "Clip" if node.version >= 11 => {
                 let limit =
@@ -114,7 +120,7 @@ impl Chain {
                 let leak = call(Mul, &[below, number(slope)]);
                 call(Add, &[above, leak])
             }
-            "Gelu" if is_tanh_gelu => {
+            "Gelu" | "com.microsoft.FastGelu" if is_tanh_gelu => {
                 // x (1 + tanh u) / 2 is x sigmoid 2u.
                 let (square, twice) = (call(Mul, &[x, x]), 2.0 * FRAC_2_PI.sqrt());
                 let curve = call(Mul, &[square, number(0.044715 * twice)]);
@@ -123,7 +129,7 @@ impl Chain {
                 let gate = call(Sigmoid, &[inner]);
                 call(Mul, &[x, gate])
             }
-            "Gelu" | "com.microsoft.Gelu" => call(Gelu, &[x]),
+            "Gelu" | "com.microsoft.Gelu" | "com.microsoft.BiasGelu" => call(Gelu, &[x]),
             _ => return None,
         })
     }

@@ -2,7 +2,10 @@
 
 use smallvec::SmallVec;
 
-use super::graph::{Element, Graph, Node, NodeId, ValueId};
+use super::{
+    OPERATORS,
+    graph::{Element, Graph, Node, NodeId, ValueId},
+};
 use crate::{
     Target,
     math::Packing,
@@ -127,7 +130,9 @@ impl<'a> Group<'a> {
         let output = |id: &NodeId| self.graph.nodes[*id].outputs[0];
         let is_made_here =
             |input: &Input| self.graph.values[input.value].producer.is_some_and(|id| self.nodes.contains(&id));
-        let is_closed = !inner.iter().any(|id| self.escapes(output(id))) && !self.inputs.iter().any(is_made_here);
+        let is_listed = self.nodes.iter().all(|&id| OPERATORS.contains(&&*self.graph.nodes[id].op));
+        let is_closed =
+            is_listed && !inner.iter().any(|id| self.escapes(output(id))) && !self.inputs.iter().any(is_made_here);
         let (output, others) = (output(last), self.nodes.iter().copied().filter(|&id| id != first));
         (is_closed && self.escapes(output) && self.graph.is_float(output)).then(|| Plan {
             nodes: [first].into_iter().chain(others).collect(),

@@ -19,6 +19,14 @@ use crate::{Target, ops::Kernel};
 
 /// The operators without one of which nothing is claimed.
 pub const ANCHORS: [&str; 3] = ["MatMul", "Gemm", "Attention"];
+/// All that a group may hold.
+#[rustfmt::skip]
+pub const OPERATORS: [&str; 35] = [
+    "MatMul", "Gemm", "Attention", "Softmax", "IsNaN", "Reshape", "Transpose", "Unsqueeze", "Expand",
+    "LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization", "ReduceMean",
+    "Add", "Sub", "Mul", "Div", "Max", "Min", "Where", "Clip", "Abs", "Sqrt", "Neg", "Reciprocal", "Pow",
+    "Erf", "Tanh", "Sigmoid", "Relu", "LeakyRelu", "Gelu", "com.microsoft.Gelu", "com.microsoft.BiasGelu", "com.microsoft.FastGelu",
+];
 /// Operators that only move their first input's elements.
 const MOVES: [&str; 8] = ["Reshape", "Transpose", "Unsqueeze", "Squeeze", "Expand", "Slice", "Split", "Concat"];
 

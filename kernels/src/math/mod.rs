@@ -15,7 +15,7 @@ pub use level::Level;
 pub use packing::{Format, Matrix, Packing};
 pub use quantize::{pack_values, quantize_rows, quantize_weighted};
 pub use rows::{exponentiate, normalize, scale};
-pub use tile::{Columns, Rows, multiply, multiply_into};
+pub use tile::{Columns, Rows, multiply};
 
 /// The floats in the widest vector. A buffer with a multiple of this length suits every level.
 pub const MOST_LANES: usize = 16;

@@ -45,18 +45,22 @@ pub struct Packing {
     block_count: usize,
 }
 
-/// A panel's share of a block stays in the first cache. A longer block of integers would also be scaled coarsely.
-pub(super) const LONGEST_BLOCK: usize = 512;
+impl Format {
+    /// A longer block of floats would leave the cache, and one of integers would be scaled more coarsely.
+    pub(super) const fn longest_block(self) -> usize {
+        match self {
+            Self::Float => 768,
+            Self::Short => 256,
+            Self::Byte => 384,
+        }
+    }
+}
 
 impl Packing {
     /// The blocks, and so the order of the sums, follow from the depth alone.
     pub fn new(level: Level, format: Format, depth: usize) -> Self {
         let whole = Self::one_block(level, format, depth);
-        let longest = match format {
-            Format::Float => 384,
-            Format::Short => 256,
-            Format::Byte => 256,
-        };
+        let longest = format.longest_block();
         let block = whole.depth.div_ceil(whole.depth.div_ceil(longest).max(1)).max(1).next_multiple_of(32);
         Self { block, block_count: whole.depth.div_ceil(block).max(1), ..whole }
     }

@@ -8,7 +8,6 @@ use fearless_simd::prelude::*;
 use super::{
     Format, Level, Matrix, Packing,
     level::vectorized,
-    packing::LONGEST_BLOCK,
     vector::{ROUNDER, at_most, load, load_padded, splat, store, total},
 };
 
@@ -22,8 +21,8 @@ const BYTE_ROW_NORM: f32 = 160.0;
 const BYTE_COLUMN_NORM: f32 = 200.0;
 const BYTE_MOST: f32 = 127.0;
 /// Each half of a row has a step of its own: a whole number of these, as shares of the block's largest magnitude. That
-/// number stays below 2^12, so the block's sum fits 32 bits.
-const BYTE_STEP: f32 = 1.0 / 160_000.0;
+/// number is at most 2^12, so the block's sum fits 32 bits.
+const BYTE_STEP: f32 = 1.0 / 130_000.0;
 /// The instruction takes one side unsigned, so this is added to the columns. The start of each sum takes it off.
 const BYTE_OFFSET: i16 = 128;
 
@@ -109,7 +108,7 @@ fn columns<S: Simd, const PARTS: usize>(simd: S, floats: &[f32], side: usize, ou
 
 /// Quantizes rows of `depth` floats, `stride` apart, until `out` is full.
 pub fn quantize_rows(packing: &Packing, floats: &[f32], depth: usize, stride: usize, out: &mut [f32]) {
-    let mut padded = [0.0; LONGEST_BLOCK];
+    let mut padded = [0.0; Format::Byte.longest_block()];
     vectorized!(packing.level, simd => {
         for (row, mut out) in out.chunks_exact_mut(packing.row_len()).enumerate() {
             let row = &floats[row * stride..][..depth];

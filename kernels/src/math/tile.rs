@@ -4,6 +4,7 @@
 
 use std::{
     hint::black_box,
+    ptr::{read_volatile, write_volatile},
     slice::{from_raw_parts, from_raw_parts_mut},
 };
 
@@ -46,24 +47,7 @@ const MOST_VECTORS: usize = 8;
 static NO_BIAS: [f32; MOST_VECTORS * MOST_LANES] = [0.0; _];
 
 /// Writes `rows` times `columns`, plus `bias`, in rows that are `pitch` apart and have room for whole panels.
-#[inline]
 pub fn multiply(packing: &Packing, rows: Rows, columns: Columns, bias: Option<&[f32]>, out: &mut [f32], pitch: usize) {
-    let across = columns.count.next_multiple_of(packing.width());
-    assert!(pitch >= across && out.len() + pitch >= rows.count * pitch + across);
-    // SAFETY: that is the check.
-    unsafe { multiply_into(packing, rows, columns, bias, out.as_mut_ptr(), pitch) }
-}
-
-/// # Safety
-/// `out` has the room that [`multiply`] checks for, and nothing else uses it.
-pub unsafe fn multiply_into(
-    packing: &Packing,
-    rows: Rows,
-    columns: Columns,
-    bias: Option<&[f32]>,
-    out: *mut f32,
-    pitch: usize,
-) {
     if rows.count == 0 || columns.count == 0 {
         return;
     }
@@ -74,6 +58,8 @@ pub unsafe fn multiply_into(
         words == 0 || columns.words.len() >= last_panel * columns.panel_stride + (words - 1) * columns.stride + width
     );
     assert!(bias.is_none_or(|bias| bias.len() >= (last_panel + 1) * width));
+    assert!(pitch >= (last_panel + 1) * width && out.len() >= (rows.count - 1) * pitch + (last_panel + 1) * width);
+    let out = out.as_mut_ptr();
     // SAFETY: the sizes have just been checked.
     unsafe {
         match (packing.format, packing.level) {
@@ -186,7 +172,7 @@ unsafe fn tiles<S: Simd, P: Product<S>>(
     let (height, taller) = (rows.count / stack, rows.count % stack);
     let widest = match rows.count {
         1 => 8,
-        2 => 4,
+        2 | 3 => 4,
         _ if has_32_registers::<S>() => 4,
         _ => 2,
     };
@@ -201,7 +187,7 @@ unsafe fn tiles<S: Simd, P: Product<S>>(
             let (mut first, next_start) = (left, column_start + column_words * columns.stride);
             // The tiles share the prefetching of the next panel. Wide ones read several, and the hardware keeps up.
             let stretches = if P::FORMAT == Format::Byte { lanes } else { row_words.div_ceil(STRETCH).max(1) };
-            let pace = if rows.count < 3 { 0 } else { (column_words * 2 * lanes).div_ceil(stack * stretches) };
+            let pace = if rows.count < 4 { 0 } else { (column_words * 2 * lanes).div_ceil(stack * stretches) };
             while first < right {
                 let width = [widest, 2].into_iter().find(|width| first + width <= right).unwrap_or(1);
                 let (base, base_pitch) = match (block.start, bias) {
@@ -263,8 +249,8 @@ unsafe fn shaped<S: Simd, P: Product<S>>(simd: S, tile: &mut Tile, [height, widt
     shapes!(
         [1 2 3 4 5 6] by 1 if true,
         [1 2 3 4 5 6] by 2 if true,
-        [2] by 4 if true,
-        [3 4 5 6] by 4 if has_32_registers::<S>(),
+        [2 3] by 4 if true,
+        [4 5 6] by 4 if has_32_registers::<S>(),
         [1] by 8 if true
     )
 }
@@ -304,8 +290,8 @@ unsafe fn sum_tile<S: Simd, P: Product<S>, const R: usize, const V: usize>(simd:
             tile.columns = tile.columns.wrapping_add(tile.column_stride);
         }
         if P::FORMAT == Format::Byte {
-            // These stay in memory: the registers are for the sums of a run.
-            let totals = black_box(&mut sums);
+            // Volatile access keeps the totals in memory: the registers are for the sums of a run.
+            let totals = &mut sums;
             for run in 0..lanes {
                 let mut sums = zeros;
                 for (row, sums) in rows.iter().zip(&mut sums) {
@@ -316,7 +302,7 @@ unsafe fn sum_tile<S: Simd, P: Product<S>, const R: usize, const V: usize>(simd:
                 for ((row, totals), sums) in rows.iter().zip(&mut *totals).zip(sums) {
                     let multipliers = splat(simd, *row.add(1 + run));
                     for (total, sum) in totals.iter_mut().zip(sums) {
-                        *total = Shorts::add(simd, *total, multipliers, sum);
+                        write_volatile(total, Shorts::add(simd, read_volatile(total), multipliers, sum));
                     }
                 }
             }

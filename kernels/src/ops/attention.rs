@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// The queries of a task.
-const MOST_ROWS: usize = 24;
+const MOST_ROWS: usize = 48;
 /// The panels of keys that are packed at a time, where they are not packed ahead.
 const KEY_PANELS: usize = 4;
 /// What the softmax of one score costs, in products.
@@ -169,7 +169,8 @@ impl Job<'_> {
             height * pitch,
             self.scores.spare(pitch),
         ];
-        let workers = context.threads.worth(count(&[heads, rows + 4, len, depth + size + SOFTMAX]));
+        // Each head and each query also has a cost of its own.
+        let workers = context.threads.worth(count(&[heads, rows + 4, len + 32, depth + size + SOFTMAX]));
         share(context.threads, workers, heads * blocks, scratch, |tasks, buffers| {
             let [keys, values, value_scales, narrow, quantized, scores, spare] = buffers;
             let mut packed = None;

@@ -97,17 +97,13 @@ impl Ready<'_> {
     ) {
         let Layer { packing, width, .. } = self.layer;
         let (left, pitch) = (panels.start * packing.width(), panels.len() * packing.width());
-        let whole = Strip { rows: top..top + rows.count, columns: left..(left + pitch).min(*width), pitch };
+        let columns = left..(left + pitch).min(*width);
         let (weights, bias) =
-            (Columns::packed(packing, self.weights, whole.columns.clone()), self.bias.map(|bias| &bias[left..]));
-        if tail.is_empty() && whole.columns.len() == pitch {
-            // SAFETY: `corner` checks that the strip is within `out`, and the caller has it to itself.
-            return unsafe { math::multiply_into(packing, rows, weights, bias, out.corner(&whole, *width), *width) };
-        }
+            (Columns::packed(packing, self.weights, columns.clone()), self.bias.map(|bias| &bias[left..]));
         math::multiply(packing, rows, weights, bias, products, pitch);
         let height = (map::STRIP / pitch).max(1);
         for (top, values) in (top..).step_by(height).zip(products[..rows.count * pitch].chunks_mut(height * pitch)) {
-            let strip = Strip { rows: top..whole.rows.end.min(top + height), columns: whole.columns.clone(), pitch };
+            let strip = Strip { rows: top..top + values.len() / pitch, columns: columns.clone(), pitch };
             // SAFETY: as the caller promised.
             unsafe { tail.run(&strip, values, spare, Some((out, *width))) };
         }
@@ -131,6 +127,16 @@ impl Linear {
         })
     }
 
+    /// Cuts the work into blocks of rows and groups of columns, in a number that the workers can share evenly. Where
+    /// the rows are few, they share the columns, and each reads only its part of the weights.
+    fn split(&self, rows: usize, workers: usize) -> (usize, usize) {
+        let panels = self.last.panels();
+        let groups = self.last.width.div_ceil(GROUP * (8 / rows).max(1));
+        let wanted = if self.hidden.is_empty() { workers.div_ceil(groups) } else { workers };
+        let blocks = rows.div_ceil(MOST_ROWS).max(wanted.min(rows / LEAST_ROWS));
+        (blocks, if blocks < workers { groups.next_multiple_of(workers).min(panels) } else { groups })
+    }
+
     fn multiply(&self, context: &Context, input: Rows, tail: &Bound, out: &Output) -> Result<()> {
         let (last, layers) = (self.last.ready(context.inputs)?, || self.hidden.iter().chain([&self.last]));
         let mut hidden = SmallVec::<[_; 4]>::new();
@@ -143,17 +149,11 @@ impl Linear {
         let weights: usize = layers().map(|layer| layer.depth * layer.pitch()).sum();
         let workers = context.threads.worth(weights.saturating_mul(input.count + READING));
 
-        // Where the rows are few, the workers split the columns, and each reads only its share of the weights.
-        let panels = self.last.panels();
-        let group =
-            panels.min(GROUP * (8 / input.count).max(1) / self.last.packing.width()).min(panels.div_ceil(workers));
-        let groups = panels.div_ceil(group);
-        let wanted = if hidden.is_empty() { (2 * workers).div_ceil(groups) } else { workers };
-        let blocks = input.count.div_ceil(MOST_ROWS).max(wanted.min(input.count / LEAST_ROWS));
+        let (panels, (blocks, groups)) = (self.last.panels(), self.split(input.count, workers));
         let height = input.count.div_ceil(blocks);
 
         let widest_hidden = self.hidden.iter().map(Layer::pitch).max().unwrap_or(0);
-        let widest = widest_hidden.max(group * self.last.packing.width());
+        let widest = widest_hidden.max(panels.div_ceil(groups) * self.last.packing.width());
         let strip = widest.max(map::STRIP).min(height * widest);
         let spare = hidden.iter().fold(tail.spare(strip), |most, (_, tail)| most.max(tail.spare(strip)));
         let quantized = layers().map(Layer::quantized_len).max().unwrap_or(0);

@@ -212,10 +212,6 @@ impl Program {
 }
 
 impl Bound<'_> {
-    pub fn is_empty(&self) -> bool {
-        self.program.instructions.is_empty()
-    }
-
     /// The room that a run needs beside a strip of `len` floats.
     pub fn spare(&self, len: usize) -> usize {
         self.program.spare_registers * len
@@ -275,7 +271,7 @@ impl Bound<'_> {
                 }
             }
         }
-        let written = if self.is_empty() { head } else { last.start };
+        let written = if self.program.instructions.is_empty() { head } else { last.start };
         if written != place.start {
             // SAFETY: the result is in `head`, and the caller has its place in the output to itself.
             unsafe {
