@@ -4,7 +4,7 @@ use std::{
     cell::RefCell,
     collections::HashMap,
     io,
-    path::Path,
+    path::{Path, PathBuf},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
@@ -37,6 +37,7 @@ pub struct Setup {
 #[derive(Default)]
 pub(crate) struct State {
     pub store: Store,
+    pub folder: Option<PathBuf>,
     pub has_claimed: bool,
     /// By the name that the engine gave the fused node.
     pub fused: HashMap<String, Fused>,
@@ -74,6 +75,14 @@ impl Setup {
     /// The session's fused nodes, by the names that the engine's profiles give them.
     pub fn take_fused(&self) -> HashMap<String, Fused> {
         std::mem::take(&mut self.state().fused)
+    }
+
+    /// Says where the model's external weights are.
+    ///
+    /// # Safety
+    /// Nothing changes those files while the session is made.
+    pub unsafe fn find_weights_in(&self, folder: &Path) {
+        self.state().folder = Some(folder.into());
     }
 
     /// Prepares for a model whose weights are in one file that never changes, so that [`Self::save_packed`] can follow.

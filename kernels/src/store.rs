@@ -4,7 +4,7 @@ use std::{
     collections::{BTreeMap, HashMap, HashSet},
     fs::File,
     io::{self, BufWriter, Write},
-    ops::Range,
+    ops::{Deref, Range},
     path::Path,
     sync::{Arc, Mutex, PoisonError, Weak},
     thread,
@@ -52,15 +52,17 @@ pub trait Number {}
 impl Number for f32 {}
 impl Number for i64 {}
 
+pub type Content<'a> = Box<dyn Deref<Target = [u8]> + Sync + 'a>;
+
 /// A constant that a kernel needs.
 pub struct Request<'a> {
     pub form: Form,
     pub shape: &'a [usize],
     pub len: usize,
     /// Where it starts in the model's file of weights, if it is there.
-    pub offset: Option<i64>,
-    /// Reading may map the file, so it is left until it is needed.
-    pub read: Box<dyn Fn() -> Result<&'a [u8]> + 'a>,
+    pub offset: Option<u64>,
+    /// A constant that is packed already is never read.
+    pub read: Box<dyn Fn() -> Result<Content<'a>> + 'a>,
 }
 
 impl Request<'_> {
@@ -115,11 +117,11 @@ impl Store {
 
     fn keys(&self, requests: &[Request], threads: &dyn Threads) -> Result<Vec<u128>> {
         let offset = |request: &Request| request.offset.filter(|_| self.trusts_offsets);
-        let contents = requests.iter().map(|it| if offset(it).is_some() { Ok(&[][..]) } else { (it.read)() });
+        let contents = requests.iter().map(|it| if offset(it).is_some() { Ok(Box::new(&[][..]) as Content) } else { (it.read)() });
         let contents: Vec<_> = contents.collect::<Result<_>>()?;
         let (digests, bytes) = (Mutex::new(vec![0; requests.len()]), contents.iter().map(|it| it.len()).sum::<usize>());
         share(threads, threads.worth(bytes / 16), contents.len(), [], |tasks, []| {
-            for (task, digest) in tasks.map(|task| (task, xxh3_128(contents[task]))) {
+            for (task, digest) in tasks.map(|task| (task, xxh3_128(&contents[task]))) {
                 digests.lock().unwrap_or_else(PoisonError::into_inner)[task] = digest;
             }
         })?;
@@ -174,8 +176,8 @@ fn fill(constants: &[(&Request, u128, Range<usize>)], len: usize, threads: &dyn 
     #[cfg(target_os = "linux")]
     let _ = (len > HUGE_PAGE).then(|| memory.advise(memmap2::Advice::HugePage));
     let mut jobs = Vec::new();
-    for (request, _, range) in constants {
-        let bytes = (request.read)()?;
+    let contents = constants.iter().map(|it| (it.0.read)()).collect::<Result<Vec<_>>>()?;
+    for ((request, _, range), bytes) in constants.iter().zip(&contents) {
         let Form::Packed { packing, transposed } = request.form else {
             memory[range.clone()][..bytes.len()].copy_from_slice(bytes);
             continue;

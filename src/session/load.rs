@@ -195,6 +195,8 @@ impl<'a> Loader<'a> {
     }
 
     fn open_optimized(&self, folder: &Path, options: &Options, setup: Option<&Arc<Setup>>) -> Result<Opened> {
+        // SAFETY: the folder is private, and its files are written once, and only ever unlinked.
+        setup.inspect(|setup| unsafe { setup.find_weights_in(folder) });
         let options =
             Options { optimization_level: OptimizationLevel::Disable, prepacked_weights: None, ..options.clone() };
         self.open(ModelInput::File(&folder.join(MODEL_FILE)), &options, Vec::new(), setup)
@@ -210,6 +212,8 @@ impl<'a> Loader<'a> {
         entries.push(("session.use_ort_model_bytes_for_initializers", directly.into()));
         if let Some(weights) = &copy.weights {
             entries.push((super::options::WEIGHTS_FOLDER_KEY, weights.path().to_string_lossy().into()));
+            // SAFETY: these are private copies.
+            setup.inspect(|setup| unsafe { setup.find_weights_in(weights.path()) });
         }
         let opened = self.open(copy.for_engine(), options, entries, setup);
         drop(copy);

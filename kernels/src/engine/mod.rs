@@ -2,6 +2,7 @@
 
 mod abi;
 mod compute;
+mod constant;
 mod factory;
 mod provider;
 mod read;

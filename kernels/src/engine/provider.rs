@@ -54,7 +54,7 @@ impl Provider {
     unsafe fn claim(&mut self, graph: Ref<OrtGraph>, claims: Opaque) -> Result<()> {
         let Some(setup) = &self.setup else { return Ok(()) };
         let nodes = graph.nodes()?;
-        (self.graph, self.plans) = (read::graph(&nodes)?.unwrap_or_default(), HashMap::new());
+        (self.graph, self.plans) = (read::graph(&nodes, setup.state().folder.as_deref())?.unwrap_or_default(), HashMap::new());
         for plan in matching::plans(&self.graph, setup.target) {
             setup.state().has_claimed = true;
             if setup.role == Role::Reserve {
@@ -79,6 +79,8 @@ impl Provider {
         let Some(setup) = &self.setup else { fail!("nothing was claimed") };
         let (graph, mut plans) = (std::mem::take(&mut self.graph), std::mem::take(&mut self.plans));
         let shapes: Vec<_> = (0..graph.values.len()).map(|value| graph.sizes(value).unwrap_or_default()).collect();
+        let folder = setup.state().folder.clone();
+        let folder = folder.as_deref();
         let (mut state, mut requests, mut planned) = (setup.state(), Vec::new(), Vec::new());
         for (group, fused) in groups {
             let [Some(output)] = fused.outputs()?[..] else { fail!("a fused node has more than one output") };
@@ -96,9 +98,9 @@ impl Provider {
                 .insert(fused.name()?.to_string_lossy().into(), Fused { kernel: plan.kernel.name(), nodes: names });
             for &Input { value, form } in plan.inputs.iter().filter(|input| graph.values[input.value].is_constant) {
                 let Some(&constant) = read.get(&*graph.values[value].name) else { fail!("a constant is missing") };
-                let (shape, offset) = (&shapes[value], constant.offset()?);
+                let (shape, offset) = (&shapes[value], constant.place()?.map(|place| place.1));
                 let len = shape.iter().product::<usize>() * graph.values[value].element.size();
-                requests.push(Request { form, shape, len, offset, read: Box::new(move || constant.bytes()) });
+                requests.push(Request { form, shape, len, offset, read: Box::new(move || constant.content(len, folder)) });
             }
             let given = fused.inputs()?.into_iter().flatten().map(|input| input.name()).collect::<Result<Vec<_>>>()?;
             planned.push((plan, given));

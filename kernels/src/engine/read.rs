@@ -1,8 +1,8 @@
 //! Copies what the matchers need out of the engine's graph.
 
-use std::{collections::HashMap, ffi::CStr, marker::PhantomData, ptr};
+use std::{collections::HashMap, ffi::CStr, marker::PhantomData, path::Path, ptr};
 
-use ort_sys::{OrtGraph, OrtNode, OrtOpAttr, OrtOpAttrType, OrtStatusPtr, OrtTypeInfo, OrtValueInfo, os_char};
+use ort_sys::{OrtGraph, OrtNode, OrtOpAttr, OrtOpAttrType, OrtStatusPtr, OrtTypeInfo, OrtValueInfo};
 
 use super::{api, check, compute, fetch, text};
 use crate::{
@@ -88,26 +88,7 @@ impl<'a> Ref<'a, OrtValueInfo> {
         self.text(api().GetValueInfoName).map(CStr::to_bytes)
     }
 
-    /// A constant's data.
-    pub fn bytes(self) -> Result<&'a [u8]> {
-        // SAFETY: the value is live, and the graph owns its tensor.
-        unsafe { compute::raw(fetch!(ValueInfo_GetInitializerValue(self.0))?).map(|(_, _, bytes)| bytes) }
-    }
-
-    /// Where a constant starts in its external file.
-    pub fn offset(self) -> Result<Option<i64>> {
-        // SAFETY: the value is live, and the description is ours to release.
-        unsafe {
-            let about = fetch!(ValueInfo_GetExternalInitializerInfo(self.0))?;
-            // The engine's own mark for data in memory starts with a star, and its offset is an address.
-            let is_in_file = !about.is_null() && *(api().ExternalInitializerInfo_GetFilePath)(about) != b'*' as os_char;
-            let offset = is_in_file.then(|| (api().ExternalInitializerInfo_GetFileOffset)(about));
-            (api().ReleaseExternalInitializerInfo)(about);
-            Ok(offset)
-        }
-    }
-
-    fn describe(self) -> Result<Value> {
+    fn describe(self, folder: Option<&Path>) -> Result<Value> {
         let mut value = Value { name: self.name()?.into(), ..Value::default() };
         // SAFETY: the value is live, and owns its type. The engine fails, or gives null, for a value that has none.
         unsafe {
@@ -119,7 +100,7 @@ impl<'a> Ref<'a, OrtValueInfo> {
         }
         let is_single = value.shape.as_ref().is_some_and(|shape| shape.iter().all(|&size| size == Some(1)));
         if value.is_constant && is_single && value.element != Element::Other {
-            value.scalar = match *self.bytes()? {
+            value.scalar = match **self.content(value.element.size(), folder)? {
                 [flag] => Some(flag.into()),
                 [a, b, c, d] => Some(f32::from_ne_bytes([a, b, c, d]).into()),
                 ref bytes => bytes.try_into().ok().map(|bytes| i64::from_ne_bytes(bytes) as f64),
@@ -179,7 +160,7 @@ impl Ref<'_, OrtOpAttr> {
 }
 
 /// `None` if another provider has some of the nodes, or if they are not in order.
-pub fn graph(nodes: &[Ref<OrtNode>]) -> Result<Option<Graph>> {
+pub fn graph(nodes: &[Ref<OrtNode>], folder: Option<&Path>) -> Result<Option<Graph>> {
     let (mut graph, mut ids) = (Graph::default(), HashMap::<&[u8], ValueId>::new());
     for &node in nodes {
         let provider = node.text(api().Node_GetEpName)?;
@@ -190,7 +171,7 @@ pub fn graph(nodes: &[Ref<OrtNode>]) -> Result<Option<Graph>> {
                 let name = value.map(Ref::<OrtValueInfo>::name).transpose()?.unwrap_or_default();
                 if let Some(value) = value.filter(|_| !name.is_empty() && !ids.contains_key(name)) {
                     ids.insert(name, graph.values.len());
-                    graph.values.push(value.describe()?);
+                    graph.values.push(value.describe(folder)?);
                 }
                 list.push(ids.get(name).copied());
             }
