@@ -1,7 +1,10 @@
+import contextlib
 import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+import corten
 
 settings.register_profile(
     "seeded",
@@ -25,3 +28,26 @@ def cache(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("cache") / "corten"
     monkeypatch.setenv("CORTEN_CACHE", str(folder))
     return folder
+
+
+def levels():
+    """The instruction sets at which this CPU can run corten's kernels, widest first."""
+    for name in ("avx512", "avx2", "neon"):
+        with pytest.MonkeyPatch.context() as patch, contextlib.suppress(corten.ConfigError):
+            patch.setenv("CORTEN_KERNEL_LEVEL", name)
+            yield corten._corten.kernel_level("highest")
+
+
+LEVELS = [*levels()]
+
+
+@pytest.fixture(params=LEVELS)
+def level(request, monkeypatch):
+    """Each of them in turn, whether or not it is the default."""
+    monkeypatch.setenv("CORTEN_KERNEL_LEVEL", request.param)
+    return request.param
+
+
+@pytest.fixture
+def some_level(monkeypatch):
+    monkeypatch.setenv("CORTEN_KERNEL_LEVEL", next(iter(LEVELS), None) or pytest.skip("no kernels"))

@@ -40,14 +40,24 @@ def outputs(model, inputs):
     return dict(zip(names, theirs.run(None, inputs), strict=True))
 
 
-def assert_same(ours, theirs):
+def assert_close(ours, theirs):
+    """As `assert_same`, but floats may differ by the rounding of corten's kernels."""
+    assert_same(ours, theirs, rounding=2e-5)
+
+
+def assert_same(ours, theirs, rounding=0.0):
     """Equal in type, order, dtype, shape and every bit."""
     assert type(ours) is type(theirs)
     if isinstance(ours, dict):
-        assert_same(list(ours.items()), list(theirs.items()))
+        assert_same(list(ours.items()), list(theirs.items()), rounding)
     elif isinstance(ours, list | tuple):
         for pair in zip(ours, theirs, strict=True):
-            assert_same(*pair)
+            assert_same(*pair, rounding)
+    elif rounding and isinstance(ours, np.ndarray) and ours.dtype == np.float32:
+        finite = np.abs(theirs[np.isfinite(theirs)])
+        limit = rounding * finite.max(initial=0)
+        np.testing.assert_allclose(ours, theirs, rtol=0, atol=limit)
+        assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
     elif isinstance(ours, np.ndarray):
         np.testing.assert_array_equal(ours, theirs, strict=True)
     else:

@@ -117,7 +117,8 @@ impl Store {
 
     fn keys(&self, requests: &[Request], threads: &dyn Threads) -> Result<Vec<u128>> {
         let offset = |request: &Request| request.offset.filter(|_| self.trusts_offsets);
-        let contents = requests.iter().map(|it| if offset(it).is_some() { Ok(Box::new(&[][..]) as Content) } else { (it.read)() });
+        let contents =
+            requests.iter().map(|it| if offset(it).is_some() { Ok(Box::new(&[][..]) as Content) } else { (it.read)() });
         let contents: Vec<_> = contents.collect::<Result<_>>()?;
         let (digests, bytes) = (Mutex::new(vec![0; requests.len()]), contents.iter().map(|it| it.len()).sum::<usize>());
         share(threads, threads.worth(bytes / 16), contents.len(), [], |tasks, []| {
@@ -205,7 +206,7 @@ fn fill(constants: &[(&Request, u128, Range<usize>)], len: usize, threads: &dyn 
 }
 
 /// Threads for one job. The engine lends its own only during a run.
-struct Spawned(usize);
+pub struct Spawned(pub usize);
 
 impl Threads for Spawned {
     fn count(&self) -> usize {

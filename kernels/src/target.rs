@@ -34,7 +34,7 @@ impl Target {
     pub(crate) fn format(self, depth: usize, width: usize) -> Format {
         match self.bits {
             _ if depth < 32 || width < 48 => Format::Float,
-            Bits::Eight if depth >= 128 && self.level.name() == "avx2" => Format::Byte,
+            Bits::Eight if depth >= 128 && self.level.has_bytes() => Format::Byte,
             _ => self.attention_format(),
         }
     }

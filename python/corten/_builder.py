@@ -9,6 +9,8 @@ from . import _source
 from ._corten import EditableSession, PrepackedWeights, Session, check_options, download
 
 OptimizationLevel: TypeAlias = Literal["disable", "basic", "extended", "layout", "all"]
+Precision: TypeAlias = Literal["highest", "high", "medium"]
+Kernels: TypeAlias = Literal["auto", "engine"]
 LogLevel: TypeAlias = Literal["verbose", "info", "warning", "error", "fatal"]
 Entries: TypeAlias = Mapping[str, str | float | _source.Path]
 Provider: TypeAlias = str | tuple[str, Entries]
@@ -37,6 +39,14 @@ class SessionBuilder:
     def with_optimization_level(self, level: OptimizationLevel) -> Self:
         """Choose how far the engine rewrites the graph. The default is `"all"`."""
         return self._with("optimization_level", level)
+
+    def with_precision(self, precision: Precision) -> Self:
+        """Let products use 16-bit (`"high"`) or 8-bit (`"medium"`) integers, and not float32."""
+        return self._with("precision", precision)
+
+    def with_kernels(self, kernels: Kernels) -> Self:
+        """Choose `"engine"` to leave out corten's kernels, and get `onnxruntime`'s exact bits."""
+        return self._with("kernels", kernels)
 
     def with_intra_threads(self, count: int) -> Self:
         """Set the threads within an operator. The default, 0, follows the cores allowed."""

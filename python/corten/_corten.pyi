@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from typing_extensions import disjoint_base
 
 from . import _source
-from ._builder import Entries, LogLevel, OptimizationLevel, Provider, SessionBuilder
+from ._builder import Entries, Kernels, LogLevel, OptimizationLevel, Precision, Provider, SessionBuilder
 from ._profile import NodeTiming, ProfileSummary
 from ._records import BatcherStats, DeviceInfo, EngineInfo, Metadata, ModelInfo, ValueInfo, Weight
 
@@ -47,6 +47,7 @@ __all__ = [
     "engine_info",
     "init",
     "inspect",
+    "kernel_level",
     "onnx_dtype",
     "onnx_type",
     "register_provider_library",
@@ -62,6 +63,8 @@ _Dims: TypeAlias = Sequence[int | str | None]
 @type_check_only
 class _Options(TypedDict, total=False):
     optimization_level: OptimizationLevel
+    precision: Precision
+    kernels: Kernels
     intra_threads: int | None
     inter_threads: int | None
     parallel_execution: bool
@@ -592,3 +595,4 @@ class SortedCaller:
 
     def _use(self, session: Session) -> None: ...
     def __call__(self, x: Any) -> list[Any]: ...
+def kernel_level(precision: Precision) -> str | None: ...

@@ -68,7 +68,8 @@ mod _corten {
         binding::PyBinding,
         editable::PyEditable,
         engine::{
-            allowed_cores, available_providers, devices, engine_info, init, register_provider_library, tiny_model,
+            allowed_cores, available_providers, devices, engine_info, init, kernel_level, register_provider_library,
+            tiny_model,
         },
         inspection::{Inspection, inspect},
         listed::{CompatSession, SortedCaller},

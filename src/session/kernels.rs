@@ -21,7 +21,18 @@ pub(super) fn target(model: &Model, options: &Options) -> Result<Option<Target>>
     if !is_allowed || !model.nodes().iter().any(|node| ANCHORS.iter().any(|op| node.op_type == op.as_bytes())) {
         return Ok(None);
     }
-    let bits = match options.precision {
+    target_at(options.precision)
+}
+
+impl Precision {
+    /// The instruction set of corten's kernels on this CPU, or `None` if the engine runs everything.
+    pub fn kernel_level(self) -> Result<Option<&'static str>> {
+        Ok(target_at(self)?.map(|target| target.level.name()))
+    }
+}
+
+fn target_at(precision: Precision) -> Result<Option<Target>> {
+    let bits = match precision {
         Precision::Highest => Bits::Float32,
         Precision::High => Bits::Sixteen,
         Precision::Medium => Bits::Eight,

@@ -161,7 +161,9 @@ impl Options {
 
     /// These options for loading the same model again, which should write no file.
     pub fn for_a_copy(&self) -> Self {
-        Self { optimized_model_path: None, ..self.clone() }
+        // A session that saves its model runs on the engine's kernels, and its copy must give the same bits.
+        let kernels = if self.optimized_model_path.is_some() { Kernels::Engine } else { self.kernels };
+        Self { optimized_model_path: None, kernels, ..self.clone() }
     }
 
     /// Waits until the providers' device may be used.

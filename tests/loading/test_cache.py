@@ -1,4 +1,5 @@
 import os
+import re
 import stat
 import sys
 import time
@@ -35,11 +36,11 @@ def mapped(cache):
     if sys.platform != "linux":
         return any(cache.rglob("weights.bin"))
     with open("/proc/self/maps") as maps:
-        return any(str(cache) in line and "weights.bin" in line for line in maps)
+        return any(str(cache) in line and re.search("(weights|packed).bin", line) for line in maps)
 
 
 def assert_right(session, source):
-    peer.assert_same(session.run(ROW), peer.outputs(source, ROW))
+    peer.assert_close(session.run(ROW), peer.outputs(source, ROW))
 
 
 @pytest.mark.parametrize("name", real_models.NAMES)
@@ -57,7 +58,7 @@ def test_real_models_are_the_same_from_the_cache(name, cache, caplog):
         plain.metadata,
     )
     peer.assert_same(cached.run(inputs), plain.run(inputs))
-    peer.assert_same(plain.run(inputs), peer.outputs(source, inputs))
+    peer.assert_close(plain.run(inputs), peer.outputs(source, inputs))
     assert "without the cache" not in caplog.text
 
 
@@ -67,7 +68,9 @@ def test_zipmap_external_weights_and_buffers_are_cached(tmp_path, cache):
         [(models.classifier("forest", True), {"x": models.rows(2, 32)}), (external, ROW)], 1
     ):
         for _ in range(2):
-            peer.assert_same(corten.Session(source, cache=True).run(row), peer.outputs(source, row))
+            cached = corten.Session(source, cache=True).run(row)
+            peer.assert_same(cached, corten.Session(source).run(row))
+            peer.assert_close(cached, peer.outputs(source, row))
             assert len(entries(cache)) == count
 
 
@@ -113,8 +116,9 @@ def test_a_model_replaced_in_place_is_never_stale(tmp_path, kind):
         assert_right(corten.Session(path, cache=True), model(seed, width))
 
 
-@pytest.mark.parametrize("name", ["model.onnx", "weights.bin", ".corten-entry.json"])
+@pytest.mark.parametrize("name", ["model.onnx", "weights.bin", "packed.bin", ".corten-entry.json"])
 @pytest.mark.parametrize("damage", ["zeroed", "cut", "gone"])
+@pytest.mark.usefixtures("some_level")
 def test_a_damaged_entry_is_rebuilt(path, cache, name, damage):
     for _ in range(2):
         corten.Session(path, cache=True)

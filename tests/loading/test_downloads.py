@@ -241,4 +241,4 @@ def test_minilm_loads_from_its_url():
     )
     [ours] = session.run(real_models.tokens(8)).values()
     [theirs] = peer.outputs(real_models.path("MiniLM"), real_models.tokens(8)).values()
-    np.testing.assert_array_equal(ours, theirs)
+    peer.assert_close(ours, theirs)

@@ -85,6 +85,7 @@ def test_sessions_share_initializers_and_their_prepacked_copies():
         weights = {"w": models.rows(2048, 4096)}
         model, row = models.dense(weights["w"]), models.rows(1, 2048)
         for options in ({}, {"initializers": weights, "prepacked_weights": corten.PrepackedWeights()}):
+            options["kernels"] = "engine"  # corten's own share their weights unasked.
             first = corten.Session(model, **options)
             ctypes.CDLL(None).malloc_trim(0)
             before = megabytes()

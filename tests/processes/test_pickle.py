@@ -18,7 +18,7 @@ def test_a_copy_has_the_same_model_and_options_and_saves_nothing(tmp_path):
     saved.unlink()
     for other in (pickle.loads(pickle.dumps(session)), copy.deepcopy(session)):
         peer.assert_same(other.run(ROW), session.run(ROW))
-        assert other.config == {**session.config, "optimized_model_path": None}
+        assert other.config == {**session.config, "optimized_model_path": None, "kernels": "engine"}
     assert not saved.exists()
 
 

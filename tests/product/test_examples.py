@@ -38,11 +38,13 @@ def test_rust_gives_the_engine_an_operator_and_its_threads(tmp_path):
     assert shown == ["a thread starts", "[2.0, 4.0, 6.0]", "a thread ends"]
 
 
-def test_the_rust_service_runs_without_python(tmp_path):
+@pytest.mark.usefixtures("some_level")
+def test_the_rust_service_runs_on_the_kernels_without_python(tmp_path):
     shown = rust_example("scoring", models.large_mlp(), tmp_path)
     requests, runs, gap = re.findall(r"\d[\d.e-]*", shown)
     assert int(runs) < int(requests) == 3200
-    assert float(gap) < 1e-4
+    # On the engine's kernels, a row's bits depend on its batch.
+    assert float(gap) == 0
 
 
 def test_the_service_under_gunicorn_through_load_and_shutdown():

@@ -11,6 +11,8 @@ import peer
 MODEL, INPUTS = models.small_mlp(), {"x": models.rows(3, 32)}
 CHANGED = {
     "optimization_level": "basic",
+    "precision": "high",
+    "kernels": "engine",
     "intra_threads": 3,
     "inter_threads": 2,
     "parallel_execution": True,

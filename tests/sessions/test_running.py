@@ -202,14 +202,17 @@ def test_errors_have_their_bases_and_pickle(kind, also):
 def test_real_models_give_the_peers_outputs(name):
     path, inputs = real_models.path(name), real_models.inputs(name)
     session, expected = corten.Session(path), peer.outputs(path, inputs)
+    exact = corten.Session(path, kernels="engine")
     for _ in range(3):
-        peer.assert_same(session.run(inputs), expected)
+        peer.assert_close(session.run(inputs), expected)
+        peer.assert_same(exact.run(inputs), expected)
 
 
 def test_quick_runs_of_many_shapes_in_turn_heed_their_options():
     session, options = corten.Session(models.small_mlp(), intra_threads=1), corten.RunOptions()
     feeds = [{"x": models.rows(count, 32, count)} for count in range(1, 9)]
-    expected = [peer.outputs(models.small_mlp(), feed) for feed in feeds]
+    expected = [session.run(feed) for feed in feeds]
+    peer.assert_close(expected, [peer.outputs(models.small_mlp(), feed) for feed in feeds])
     for _ in range(300):
         peer.assert_same([session.run(feed, options=options) for feed in feeds], expected)
     options.terminate()

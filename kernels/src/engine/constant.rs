@@ -38,7 +38,9 @@ impl<'a> Ref<'a, OrtValueInfo> {
             return map(&folder.join(&file), offset, len).map(|map| Box::new(map) as Content).map_err(unreadable);
         }
         // SAFETY: the value is live, and the graph owns its tensor.
-        unsafe { compute::raw(fetch!(ValueInfo_GetInitializerValue(self.0))?).map(|(_, _, bytes)| Box::new(bytes) as Content) }
+        unsafe {
+            compute::raw(fetch!(ValueInfo_GetInitializerValue(self.0))?).map(|(_, _, bytes)| Box::new(bytes) as Content)
+        }
     }
 }
 

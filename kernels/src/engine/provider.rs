@@ -54,7 +54,8 @@ impl Provider {
     unsafe fn claim(&mut self, graph: Ref<OrtGraph>, claims: Opaque) -> Result<()> {
         let Some(setup) = &self.setup else { return Ok(()) };
         let nodes = graph.nodes()?;
-        (self.graph, self.plans) = (read::graph(&nodes, setup.state().folder.as_deref())?.unwrap_or_default(), HashMap::new());
+        (self.graph, self.plans) =
+            (read::graph(&nodes, setup.state().folder.as_deref())?.unwrap_or_default(), HashMap::new());
         for plan in matching::plans(&self.graph, setup.target) {
             setup.state().has_claimed = true;
             if setup.role == Role::Reserve {
@@ -100,7 +101,13 @@ impl Provider {
                 let Some(&constant) = read.get(&*graph.values[value].name) else { fail!("a constant is missing") };
                 let (shape, offset) = (&shapes[value], constant.place()?.map(|place| place.1));
                 let len = shape.iter().product::<usize>() * graph.values[value].element.size();
-                requests.push(Request { form, shape, len, offset, read: Box::new(move || constant.content(len, folder)) });
+                requests.push(Request {
+                    form,
+                    shape,
+                    len,
+                    offset,
+                    read: Box::new(move || constant.content(len, folder)),
+                });
             }
             let given = fused.inputs()?.into_iter().flatten().map(|input| input.name()).collect::<Result<Vec<_>>>()?;
             planned.push((plan, given));

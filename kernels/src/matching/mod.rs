@@ -55,5 +55,21 @@ pub fn plans(graph: &Graph, target: Target) -> Vec<Plan> {
     }
     // Norms by themselves gain too little to be worth the engine's fusions around them.
     let has_products = plans.iter().any(|plan| matches!(plan.kernel, Kernel::Linear(_) | Kernel::Attention(_)));
-    if has_products { plans } else { Vec::new() }
+    if has_products { affordable(graph, plans) } else { Vec::new() }
+}
+
+/// The engine walks the whole graph for each group that it fuses. This keeps the groups with the most weights, and as
+/// many as leave the time of a load in proportion to the model: a step takes about as long as loading 64 weights.
+fn affordable(graph: &Graph, mut plans: Vec<Plan>) -> Vec<Plan> {
+    const FREE_STEPS: usize = 500_000;
+    let weights = |plan: &Plan| -> usize {
+        let packed = plan.inputs.iter().filter(|input| matches!(input.form, Form::Packed { .. }));
+        packed.filter_map(|input| graph.sizes(input.value)).map(|sizes| sizes.iter().product::<usize>()).sum()
+    };
+    let most = (FREE_STEPS + plans.iter().map(weights).sum::<usize>() / 64) / graph.nodes.len();
+    if plans.len() > most {
+        plans.sort_by_cached_key(|plan| std::cmp::Reverse(weights(plan)));
+        plans.truncate(most);
+    }
+    plans
 }

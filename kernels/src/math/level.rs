@@ -44,6 +44,11 @@ impl Level {
         }
     }
 
+    /// Whether it has 8-bit products. They need an instruction of the level's own, and so a CPU to time it on.
+    pub(crate) fn has_bytes(self) -> bool {
+        self.lanes() == 8
+    }
+
     /// The floats in a vector.
     #[inline]
     pub(crate) fn lanes(self) -> usize {

@@ -39,8 +39,8 @@ fn sum_over<S: Simd>(simd: S, row: &[f32], mean: f32, squares: bool) -> f32 {
     total::<S>((sums[0] + sums[1]) + (sums[2] + sums[3])) + rest.sum::<f32>()
 }
 
-/// Turns each score into e^(score - the greatest), and gives their sum, by which a softmax divides. The sum is NaN
-/// where the softmax is. `scores` is padded with -inf to whole pairs of vectors.
+/// Turns each score into e^(score - the greatest), and gives their sum, by which a softmax divides. The sum is 0 if all
+/// the scores are -inf, and NaN if one is NaN or inf. `scores` is padded with -inf to whole pairs of vectors.
 pub fn exponentiate(level: Level, scores: &mut [f32]) -> f32 {
     vectorized!(level, simd => exponentiate_with(simd, scores))
 }
@@ -48,7 +48,7 @@ pub fn exponentiate(level: Level, scores: &mut [f32]) -> f32 {
 #[inline(always)]
 fn exponentiate_with<S: Simd>(simd: S, scores: &mut [f32]) -> f32 {
     let lanes = S::f32s::LEN;
-    let mut greatest = [splat(simd, f32::NEG_INFINITY); 2];
+    let mut greatest = [splat(simd, f32::MIN); 2];
     for pair in scores.chunks_exact(2 * lanes) {
         greatest = [greatest[0].max(load(simd, pair, 0)), greatest[1].max(load(simd, pair, lanes))];
     }

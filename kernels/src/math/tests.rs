@@ -1,65 +1,230 @@
+//! Each function against a scalar reference in f64, on seeded shapes and values, at every level of this CPU.
+
+use fastrand::Rng;
+
 use super::*;
+
+fn packings(depth: usize) -> impl Iterator<Item = Packing> {
+    let formats = |level: Level| {
+        [Format::Float, Format::Short, Format::Byte].into_iter().take(2 + usize::from(level.has_bytes()))
+    };
+    Level::available().flat_map(move |level| formats(level).map(move |format| Packing::new(level, format, depth)))
+}
+
+/// Noise, outliers, sparse rows, and the equal magnitudes that come nearest to overflowing an integer sum.
+fn values(rng: &mut Rng, len: usize) -> Vec<f32> {
+    let (kind, scale) = (rng.u8(..6), [1.0, 1.0, 1e-12, 1e12][rng.usize(..4)]);
+    let mut value = || match (kind, 2.0 * rng.f32() - 1.0) {
+        (0, _) => 1.0,
+        (1, noise) => noise.signum(),
+        (2, noise) => noise.powi(31),
+        (3, noise) => f32::from(noise.abs() > 0.9),
+        (_, noise) => noise,
+    };
+    (0..len).map(|_| scale * value()).collect()
+}
+
+fn norm(values: impl Iterator<Item = f32>) -> f64 {
+    values.map(|value| f64::from(value).powi(2)).sum::<f64>().sqrt()
+}
+
+/// The rows of `left` times `right`, with no padding between them.
+fn product(packing: &Packing, left: &[f32], count: usize, right: &Matrix, bias: Option<&[f32]>) -> Vec<f32> {
+    let pitch = right.columns.next_multiple_of(packing.width());
+    let mut panels = vec![f32::NAN; pitch / packing.width() * packing.panel_len()];
+    packing.pack(right, 0, &mut panels);
+    let mut words = left.to_vec();
+    if packing.format != Format::Float {
+        words = vec![f32::NAN; count * packing.row_len()];
+        quantize_rows(packing, left, right.rows, right.rows, &mut words);
+    }
+    let (rows, mut out) = (Rows { words: &words, count, stride: packing.row_len() }, vec![f32::NAN; count * pitch]);
+    multiply(packing, rows, Columns::packed(packing, &panels, 0..right.columns), bias, &mut out, pitch);
+    out.chunks(pitch).flat_map(|row| &row[..right.columns]).copied().collect()
+}
+
+fn bits(values: &[f32]) -> Vec<u32> {
+    values.iter().map(|value| value.to_bits()).collect()
+}
+
 #[test]
-fn speed() {
-    let level = Level::available().next().unwrap();
-    for format in [Format::Float, Format::Short, Format::Byte] {
-        for (m, k, n, copies) in [
-            (96, 384, 1536, 1),
-            (96, 768, 3072, 20),
-            (96, 3072, 768, 20),
-            (64, 768, 3072, 20),
-            (16, 384, 1536, 20),
-            (1, 768, 3072, 20),
-        ] {
-            let p = Packing::new(level, format, k);
-            let w: Vec<f32> = (0..k * n).map(|_| fastrand::f32() - 0.5).collect();
-            let x: Vec<f32> = (0..k * m).map(|_| fastrand::f32() - 0.5).collect();
-            let len = p.panel_len() * n / 16;
-            let mut map = memmap2::MmapMut::map_anon(len * copies * 4 + (1 << 20)).unwrap();
-            map.advise(memmap2::Advice::HugePage).unwrap();
-            let all = unsafe { map.align_to_mut::<f32>().1 };
-            let (out, all) = all.split_at_mut(1 << 18);
-            let t = std::time::Instant::now();
-            for c in all.chunks_exact_mut(len) {
-                for (i, c) in c.chunks_mut(p.panel_len() * 8).enumerate() {
-                    p.pack(&Matrix { data: &w, rows: k, columns: n, row_stride: n, column_stride: 1 }, i * 8, c);
-                }
+fn products_are_near_the_exact_ones_and_a_row_is_the_same_alone() {
+    let rng = &mut Rng::with_seed(1);
+    for case in 0..120 {
+        let depth = [rng.usize(..40), rng.usize(100..400), 384, rng.usize(700..900)][case % 4];
+        let (count, columns) = (rng.usize(1..15), rng.usize(1..[10, 40, 150][case % 3]));
+        let (left, data) = (values(rng, count * depth), values(rng, 2 * depth * columns));
+        let (row_stride, column_stride) = [(columns, 1), (1, depth), (2 * columns, 2)][rng.usize(..3)];
+        let right = Matrix { data: &data, rows: depth, columns, row_stride, column_stride };
+        let bias = rng.bool().then(|| values(rng, columns + 2 * MOST_LANES));
+        for packing in packings(depth) {
+            let got = product(&packing, &left, count, &right, bias.as_deref());
+            let share = match packing.format {
+                Format::Float => 2e-5,
+                Format::Short => 4e-4,
+                Format::Byte => 3e-2,
+            };
+            for (at, &got) in got.iter().enumerate() {
+                let row = left[at / columns * depth..][..depth].iter().copied();
+                let column = (0..depth).map(|step| data[step * row_stride + at % columns * column_stride]);
+                let bias = f64::from(bias.as_ref().map_or(0.0, |bias| bias[at % columns]));
+                let exact =
+                    bias + row.clone().zip(column.clone()).map(|(a, b)| f64::from(a) * f64::from(b)).sum::<f64>();
+                let allowed = share * norm(row) * norm(column) + 3e-7 * bias.abs() + 1e-37;
+                assert!((f64::from(got) - exact).abs() <= allowed, "case {case}, {packing:?}: {got}, not {exact}");
             }
-            let pack = (k * n * copies * 4) as f64 / t.elapsed().as_secs_f64() / 1e9;
-            let mut q = vec![0.0; p.row_len() * m];
-            let mut qt = 0.0;
-            if format != Format::Float {
-                let t = std::time::Instant::now();
-                for _ in 0..100 {
-                    quantize_rows(&p, &x, k, k, &mut q);
-                }
-                qt = t.elapsed().as_secs_f64() / 100.0 / (m * k) as f64 * 1e9;
+            let alone = product(&packing, &left[(count - 1) * depth..], 1, &right, bias.as_deref());
+            assert_eq!(bits(&alone), bits(&got[(count - 1) * columns..]), "case {case}, {packing:?}");
+        }
+    }
+}
+
+#[test]
+fn what_is_not_finite_spoils_its_own_row_or_column_and_no_other() {
+    let (rng, [count, depth, columns]) = (&mut Rng::with_seed(2), [7, 450, 20]);
+    for bad in [f32::NAN, f32::INFINITY, f32::NEG_INFINITY].repeat(4) {
+        let (mut left, mut data) = (values(rng, count * depth), values(rng, depth * columns));
+        let (row, column) = (rng.usize(..count), rng.usize(..columns));
+        left[row * depth + rng.usize(..depth)] = bad;
+        data[rng.usize(..depth) * columns + column] = bad;
+        let right = Matrix { data: &data, rows: depth, columns, row_stride: columns, column_stride: 1 };
+        for packing in packings(depth) {
+            for (at, got) in product(&packing, &left, count, &right, None).into_iter().enumerate() {
+                assert_eq!(got.is_finite(), at / columns != row && at % columns != column, "{packing:?}");
             }
-            let rows = Rows { words: if format == Format::Float { &x } else { &q }, count: m, stride: p.row_len() };
-            let mut best = 9f64;
-            for _ in 0..(if copies == 1 { 200 } else { 8 }) {
-                let t = std::time::Instant::now();
-                for c in all.chunks_exact(len) {
-                    for g in (0..n / 16).step_by(4) {
-                        multiply(&p, rows, Columns::packed(&p, c, g..g + 4), None, out, 64);
-                    }
-                }
-                best = best.min(t.elapsed().as_secs_f64());
-            }
-            let (mut e, mut s) = (0f64, 0f64);
-            for r in 0..m {
-                for c in 0..64 {
-                    let t: f64 = (0..k).map(|i| x[r * k + i] as f64 * w[i * n + n - 64 + c] as f64).sum();
-                    e += (t - out[r * 64 + c] as f64).powi(2);
-                    s += t * t;
-                }
-            }
-            println!(
-                "{format:?} {m}x{k}x{n}: {:.1} GF  {:.1} GB/s err {:.1e} pack {pack:.1} GB/s quant {qt:.3} ns",
-                (2 * m * k * n * copies) as f64 / best / 1e9,
-                (len * copies * 4) as f64 / best / 1e9,
-                (e / s).sqrt()
+        }
+    }
+}
+
+fn applied(level: Level, function: Function, mut inputs: [Vec<f32>; 3]) -> Vec<f32> {
+    let len = inputs[0].len();
+    let operands = inputs.each_mut().map(|input| {
+        input.resize(len + MOST_LANES, 0.0);
+        Operand { start: input.as_mut_ptr(), pitch: 0, repeats: false }
+    });
+    // SAFETY: each operand has the one row, padded, and the first is also the output.
+    unsafe { apply(level, function, operands, operands[0], [1, len]) };
+    inputs[0][..len].to_vec()
+}
+
+/// By a series that has no negative term.
+fn erf(x: f64) -> f64 {
+    let terms = (1..200).scan(x, |term, n| Some(std::mem::replace(term, *term * 2.0 * x * x / f64::from(2 * n + 1))));
+    if x.abs() > 6.0 { x.signum() } else { std::f64::consts::FRAC_2_SQRT_PI * (-x * x).exp() * terms.sum::<f64>() }
+}
+
+const SPECIAL: [f32; 9] = [0.0, -0.0, 1e-30, 1e30, f32::MAX, f32::MIN, f32::INFINITY, f32::NEG_INFINITY, f32::NAN];
+
+#[test]
+fn functions_are_within_a_few_units_in_the_last_place() {
+    type Reference = fn(f64) -> f64;
+    let rng = &mut Rng::with_seed(3);
+    let xs: Vec<f32> = (0..6000).map(|at| (2.0 * rng.f32() - 1.0) * [0.01, 4.0, 12.0][at % 3]).chain(SPECIAL).collect();
+    let references: [(Function, Reference); 6] = [
+        (Function::Abs, f64::abs),
+        (Function::Sqrt, f64::sqrt),
+        (Function::Erf, erf),
+        (Function::Tanh, f64::tanh),
+        (Function::Sigmoid, |x| 1.0 / (1.0 + (-x).exp())),
+        (Function::Gelu, |x| 0.5 * x * (1.0 + erf(x / 2f64.sqrt()))),
+    ];
+    for (level, (function, reference)) in Level::available().flat_map(|level| references.map(|it| (level, it))) {
+        for (&x, got) in xs.iter().zip(applied(level, function, [xs.clone(), vec![], vec![]])) {
+            let exact = reference(x.into());
+            // Gelu cancels below 0, as its formula does.
+            let size = if function == Function::Gelu { f64::from(x).abs() } else { exact.abs() };
+            let is_near = exact.is_finite() && (f64::from(got) - exact).abs() <= 6.0 * f64::from(f32::EPSILON) * size;
+            assert!(is_near || f64::from(got) == exact || got.is_nan() && exact.is_nan(), "{function:?}({x}) is {got}");
+            assert!(
+                !matches!(function, Function::Erf | Function::Tanh | Function::Sigmoid)
+                    || got.is_nan()
+                    || got.abs() <= 1.0
             );
+        }
+    }
+}
+
+#[test]
+fn the_larger_and_the_smaller_keep_nan_from_either_side() {
+    let (a, b): (Vec<_>, Vec<_>) = SPECIAL.into_iter().flat_map(|a| SPECIAL.map(|b| (a, b))).unzip();
+    for level in Level::available() {
+        let [larger, smaller] =
+            [Function::Max, Function::Min].map(|it| applied(level, it, [a.clone(), b.clone(), vec![]]));
+        for at in 0..a.len() {
+            match a[at].is_nan() || b[at].is_nan() {
+                true => assert!(larger[at].is_nan() && smaller[at].is_nan()),
+                false => assert_eq!((larger[at], smaller[at]), (a[at].max(b[at]), a[at].min(b[at]))),
+            }
+        }
+    }
+}
+
+#[test]
+fn norms_are_near_the_exact_ones_even_far_from_zero() {
+    let rng = &mut Rng::with_seed(4);
+    for case in 0..200 {
+        let (centers, offset) = (rng.bool(), [0.0, 100.0][case % 2]);
+        let row: Vec<f32> = (0..rng.usize(1..400)).map(|_| offset + 4.0 * rng.f32()).collect();
+        let mean = if centers { row.iter().copied().map(f64::from).sum::<f64>() / row.len() as f64 } else { 0.0 };
+        let variance = row.iter().map(|&it| (f64::from(it) - mean).powi(2)).sum::<f64>() / row.len() as f64;
+        for level in Level::available() {
+            let mut got = vec![f32::NAN; row.len()];
+            normalize(level, &row, centers, 0.01, &mut got);
+            for (&value, got) in row.iter().zip(got) {
+                let exact = (f64::from(value) - mean) / (variance + 0.01).sqrt();
+                assert!((f64::from(got) - exact).abs() < 2e-6 + 1e-6 * f64::from(offset), "case {case}");
+            }
+        }
+    }
+}
+
+/// One query's softmax times `values`, with `before` and `after` masked keys around them, whose values are huge.
+fn attend(level: Level, format: Format, scores: &[f32], values: &[f32], [before, after]: [usize; 2]) -> Vec<f32> {
+    let (size, len) = (values.len() / scores.len(), before + scores.len() + after);
+    let packing = Packing::one_block(level, format, len);
+    let (pitch, across) = (len.next_multiple_of(packing.width()), size.next_multiple_of(packing.width()));
+    let mut weights = [vec![-1e4; before], scores.to_vec(), vec![f32::MIN; after]].concat();
+    weights.resize(pitch, f32::NEG_INFINITY);
+    let data = [vec![1e20; before * size], values.to_vec(), vec![-1e20; after * size]].concat();
+    let values = Matrix { data: &data, rows: len, columns: size, row_stride: size, column_stride: 1 };
+    let (sum, mut panels) =
+        (exponentiate(level, &mut weights), vec![f32::NAN; across / packing.width() * packing.panel_len()]);
+    if format == Format::Float {
+        packing.pack(&values, 0, &mut panels);
+    } else {
+        let (mut scales, mut words) = (vec![f32::NAN; pitch], vec![f32::NAN; packing.row_len()]);
+        pack_values(&packing, &values, &mut scales, &mut panels);
+        quantize_weighted(level, &mut weights, &scales, &mut words);
+        weights = words;
+    }
+    let (rows, mut out) = (Rows { words: &weights, count: 1, stride: 0 }, vec![f32::NAN; across]);
+    multiply(&packing, rows, Columns::packed(&packing, &panels, 0..size), None, &mut out, across);
+    out[..size].iter().map(|value| value / sum).collect()
+}
+
+#[test]
+fn attention_is_near_the_exact_one_and_masked_keys_change_no_bit() {
+    let rng = &mut Rng::with_seed(5);
+    for case in 0..100 {
+        let (len, size, spread) = (rng.usize(1..[20, 600][case % 2]), rng.usize(1..40), [0.0, 3.0, 200.0][case % 3]);
+        let (scores, values) = ((0..len).map(|_| spread * rng.f32()).collect::<Vec<_>>(), values(rng, len * size));
+        let weights: Vec<_> = scores.iter().map(|&score| f64::from(score).exp()).collect();
+        let largest = f64::from(values.iter().fold(0f32, |most, value| most.max(value.abs())));
+        for (level, (format, share)) in
+            Level::available().flat_map(|it| [(it, (Format::Float, 2e-5)), (it, (Format::Short, 2e-3))])
+        {
+            let got = attend(level, format, &scores, &values, [0, 0]);
+            for (column, &got) in got.iter().enumerate() {
+                let terms =
+                    weights.iter().zip(values.chunks(size)).map(|(weight, row)| weight * f64::from(row[column]));
+                let exact = terms.sum::<f64>() / weights.iter().sum::<f64>();
+                assert!(
+                    (f64::from(got) - exact).abs() <= share * largest,
+                    "case {case}, {format:?}: {got}, not {exact}"
+                );
+            }
+            let padded = attend(level, format, &scores, &values, [rng.usize(..70), rng.usize(..70)]);
+            assert_eq!(bits(&padded), bits(&got), "case {case}, {format:?}");
         }
     }
 }

@@ -258,7 +258,9 @@ impl Job<'_> {
         let is_causal = self.attention.operator.is_some_and(|operator| operator.is_causal);
         scores[if is_causal { len.min(query + 1) } else { len }..].fill(f32::NEG_INFINITY);
         let sum = math::exponentiate(self.by_keys.level, scores);
-        if sum.is_nan() && self.attention.zeroes_nan {
+        // The operator gives zeros to a query whose keys are all masked, and Softmax gives it NaN.
+        let zeroes_nan = self.attention.zeroes_nan;
+        if sum.is_nan() && zeroes_nan || sum == 0.0 && (zeroes_nan || self.attention.operator.is_some()) {
             scores.fill(0.0);
             return 1.0;
         }

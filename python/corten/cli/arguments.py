@@ -3,9 +3,11 @@
 import json
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import click
+
+from .._builder import Kernels, Precision
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 _Item = TypeVar("_Item")
@@ -67,6 +69,23 @@ providers = click.option(
     "-p", "--provider", "providers", multiple=True, help="A provider, such as cuda."
 )
 threads = click.option("-t", "--threads", type=click.IntRange(1), help="Threads in an operator.")
+
+_precision = click.option(
+    "--precision",
+    type=click.Choice(get_args(Precision)),
+    default="highest",
+    help="Let products use 16-bit (high) or 8-bit (medium) integers.",
+)
+_kernels = click.option(
+    "--kernels",
+    type=click.Choice(get_args(Kernels)),
+    default="auto",
+    help="Choose engine to leave out corten's own kernels.",
+)
+
+
+def arithmetic(command: _Command) -> _Command:
+    return _precision(_kernels(command))
 
 
 def inputs(command: _Command) -> _Command:

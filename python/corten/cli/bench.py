@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import click
 
 from .. import Error, Session
+from .._builder import Kernels, Precision
 from .._corten import allowed_cores
 from .._text import table
 from . import arguments
@@ -28,6 +29,7 @@ class Result(NamedTuple):
 @arguments.model
 @arguments.inputs
 @arguments.providers
+@arguments.arithmetic
 @click.option("-t", "--threads", type=arguments.Numbers(1), help="Thread counts to try.")
 @click.option("-b", "--batch", "batches", type=arguments.Numbers(1), help="Batch sizes to try.")
 @click.option("--seconds", type=click.FloatRange(0), default=0.5, help="Time for each setting.")
@@ -35,6 +37,8 @@ class Result(NamedTuple):
 def bench(
     model: str,
     providers: tuple[str, ...],
+    precision: Precision,
+    kernels: Kernels,
     threads: tuple[int, ...] | None,
     batches: tuple[int, ...] | None,
     seconds: float,
@@ -44,12 +48,15 @@ def bench(
     """Time a model over providers, thread counts and batch sizes, and say which options to use."""
     cores = allowed_cores()
     threads = threads or tuple(sorted({cores, *(n for n in (1, 2, 4, 8, 16, 32) if n < cores)}))
-    feeds = _feeds(Session(model, providers=providers[:1]), batches, sources)
+    given: dict[str, Any] = {"precision": precision, "kernels": kernels}
+    chosen = {name: value for name, value in given.items() if value not in ("highest", "auto")}
+    feeds = _feeds(Session(model, providers=providers[:1], **chosen), batches, sources)
     results, sessions = [], {}
     settings = list(itertools.product(providers or ["cpu"], threads, feeds))
     for provider, count, batch in arguments.with_progress(settings, "timing"):
         if (provider, count) not in sessions:
-            sessions = {(provider, count): Session(model, providers=provider, intra_threads=count)}
+            session = Session(model, providers=provider, intra_threads=count, **chosen)
+            sessions = {(provider, count): session}
         results.append(
             Result(
                 provider,
@@ -66,7 +73,7 @@ def bench(
         (*it[:3], *(f"{ms:.3f}" for ms in it[3:6]), f"{it.rows_per_second:,.0f}") for it in results
     ]
     heads = ("provider", "threads", "batch", "p50 ms", "p90 ms", "p99 ms", "rows/s")
-    advice = [("For latency:", _code(quickest)), ("For throughput:", _code(busiest))]
+    advice = [("For latency:", _code(quickest, chosen)), ("For throughput:", _code(busiest, chosen))]
     if busiest.batch > least:
         advice.append(("", f"with {busiest.batch} rows a run, or in a corten.Batcher"))
     facts = {
@@ -132,6 +139,7 @@ def _best(results: list[Result], speed: Any) -> Result:
     return min(good, key=lambda it: (it.batch, it.threads))
 
 
-def _code(result: Result) -> str:
+def _code(result: Result, chosen: dict[str, Any]) -> str:
     providers = "" if result.provider == "cpu" else f'providers=["{result.provider}"], '
-    return f"corten.Session(model, {providers}intra_threads={result.threads})"
+    options = "".join(f'{name}="{value}", ' for name, value in chosen.items())
+    return f"corten.Session(model, {providers}{options}intra_threads={result.threads})"

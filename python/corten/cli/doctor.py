@@ -1,11 +1,13 @@
 import os
 import platform
 import sys
+from typing import get_args
 
 import click
 
 from .. import Error, Session, __version__, devices, engine_info
-from .._corten import allowed_cores, cache_entries, tiny_model
+from .._builder import Precision
+from .._corten import allowed_cores, cache_entries, kernel_level, tiny_model
 from .._text import table
 from . import arguments
 
@@ -20,11 +22,13 @@ def doctor(as_json: bool) -> None:
     engine, hardware = engine_info(), devices()
     problems = {name: _problem(name) for name in _PROVIDERS}
     cache, _ = cache_entries(None, False)
+    kernels = {precision: kernel_level(precision) for precision in get_args(Precision)}
     facts = {
         "corten": __version__,
         "python": platform.python_version(),
         "engine": engine._asdict(),
         "cores_allowed": allowed_cores(),
+        "kernels": kernels,
         "cache": cache,
         "providers": {name: {"works": not why, "why": why} for name, why in problems.items()},
         "devices": [device._asdict() for device in hardware],
@@ -33,6 +37,7 @@ def doctor(as_json: bool) -> None:
         ("corten", f"{__version__} on Python {platform.python_version()}"),
         ("engine", f"ONNX Runtime {engine.version} ({engine.origin}), {engine.path}"),
         ("cores allowed", f"{allowed_cores()}, of the machine's {os.cpu_count()} CPUs"),
+        ("kernels", ", ".join(f"{level or 'the engine'} at {at}" for at, level in kernels.items())),
         ("cache", cache),
     ]
     providers = [("", name, why or "works") for name, why in problems.items()]

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from .. import ProfileSummary, Session
+from .._builder import Kernels, Precision
 from .._source import resolve
 from . import arguments
 
@@ -45,6 +46,7 @@ def profiled(
 )
 @click.option("--trace", metavar="FILE", help="Also write a trace that Perfetto opens.")
 @arguments.providers
+@arguments.arithmetic
 @arguments.threads
 @arguments.as_json
 def profile(
@@ -53,13 +55,15 @@ def profile(
     html: str | None,
     trace: str | None,
     providers: tuple[str, ...],
+    precision: Precision,
+    kernels: Kernels,
     threads: int | None,
     as_json: bool,
     **sources: Any,
 ) -> None:
     """Show where a model's time goes, by operator and by node."""
     session, summary, inputs = profiled(
-        model, runs, sources, providers=providers, intra_threads=threads
+        model, runs, sources, providers=providers, intra_threads=threads, precision=precision, kernels=kernels
     )
     if html:
         from .page import page

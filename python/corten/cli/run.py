@@ -4,6 +4,7 @@ from typing import Any
 import click
 
 from .. import InputError, Session
+from .._builder import Kernels, Precision
 from .._text import table
 from . import arguments
 
@@ -20,6 +21,7 @@ _MOST_IN_JSON = 1000
 @click.option("--only", multiple=True, metavar="OUTPUT", help="Give just this output.")
 @click.option("--make-up", is_flag=True, help="Make up the inputs that the files lack.")
 @arguments.providers
+@arguments.arithmetic
 @arguments.threads
 @arguments.as_json
 def run(
@@ -28,6 +30,8 @@ def run(
     only: tuple[str, ...],
     make_up: bool,
     providers: tuple[str, ...],
+    precision: Precision,
+    kernels: Kernels,
     threads: int | None,
     as_json: bool,
     **sources: Any,
@@ -35,7 +39,7 @@ def run(
     """Run a model once, and show or save its outputs. With no files, the inputs are made up."""
     from . import feed
 
-    session = Session(model, providers=providers, intra_threads=threads)
+    session = Session(model, providers=providers, intra_threads=threads, precision=precision, kernels=kernels)
     names = list(only or session.output_names)
     if unknown := [name for name in names if name not in session.output_names]:
         raise InputError(f"the model has no output {unknown[0]!r}; it has {session.output_names}")

@@ -9,18 +9,30 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
 
+from .._builder import Kernels, Precision
+from .._corten import check_options
 from .._errors import ConfigError
+from ._options import SESSION_DEFAULTS
 from .capi import onnxruntime_pybind11_state as exceptions
 
 _NAME = "onnxruntime"
 _STATE = "onnxruntime_pybind11_state"
 
 
-def install() -> None:
+def install(*, precision: Precision | None = None, kernels: Kernels | None = None) -> None:
     """Make `import onnxruntime` give this API, whether or not Microsoft's package is installed.
 
-    Submodules such as `onnxruntime.quantization` still come from that package.
+    Submodules such as `onnxruntime.quantization` still come from that package. `precision` and
+    `kernels` are the options of `corten.Session`, for every session that is made from now on.
     """
+    given = {"precision": precision, "kernels": kernels}
+    chosen = {name: value for name, value in given.items() if value is not None}
+    check_options(chosen)
+    _take_the_name()
+    SESSION_DEFAULTS.update(chosen)
+
+
+def _take_the_name() -> None:
     if (present := sys.modules.get(_NAME)) is not None:
         if getattr(present, "__corten__", False):
             return

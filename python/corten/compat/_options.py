@@ -42,6 +42,9 @@ class OrtMemType(IntEnum):
     DEFAULT = 0
 
 
+# corten's own options, which `install` sets.
+SESSION_DEFAULTS: dict[str, Any] = {}
+
 _DEFAULTS: dict[str, Any] = {
     "enable_cpu_mem_arena": True,
     "enable_mem_pattern": True,
@@ -119,6 +122,7 @@ class SessionOptions:
 
     def _keywords(self) -> dict[str, Any]:
         return {
+            **SESSION_DEFAULTS,
             **to_options({name: vars(self)[name] for name in _DEFAULTS}),
             "config_entries": self._entries,
             "dimension_overrides": self._dimensions,
