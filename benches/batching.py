@@ -112,7 +112,7 @@ def workloads() -> dict[str, tuple[bytes | Path, list[Inputs], dict[str, Any]]]:
 
 def clients() -> None:
     serving.table("The Batcher under asyncio")
-    targets, firsts = {"small MLP": 5, "forest": 5, "large MLP": 3, "ragged MiniLM": 1.4}, {}
+    targets, firsts = {"small MLP": 5, "forest": 5, "large MLP": 2.1, "ragged MiniLM": 1.4}, {}
     for name, (model, requests, options) in workloads().items():
 
         def make(model: Any = model, options: Any = options) -> corten.Batcher:
@@ -145,20 +145,25 @@ def bulk() -> None:
     def by_length(requests: list[Inputs], size: int) -> None:
         in_batches(theirs, sorted(requests, key=lambda it: it["input_ids"].shape[1]), size)
 
-    for mix in ("lognormal", "short", "two humps"):
+    for mix, precision, wanted, error in [
+        ("lognormal", "highest", 1.45, 2e-5),
+        ("short", "highest", 1.45, 2e-5),
+        ("two humps", "highest", 1.45, 2e-5),
+        ("lognormal", "high", 2.4, 1e-3),
+    ]:
         requests, batcher = (
             texts(BULK, mix),
-            corten.Batcher(corten.Session(path), pad=real_models.PAD),
+            corten.Batcher(corten.Session(path, precision=precision), pad=real_models.PAD),
         )
         ours = timed(
             lambda batcher=batcher, requests=requests: sum(1 for _ in batcher.map(requests))
         )
         first = f"{BULK / ours():,.0f}"
         for request, answer in zip(requests[:50], batcher.map(requests[:50]), strict=True):
-            np.testing.assert_allclose(*answer.values(), *theirs.run(None, request), atol=1e-4)
+            assert peer.relative_error(*answer.values(), *theirs.run(None, request)) < error
         best = min((2, 4, 8, 16, 32), key=lambda size: timed(by_length, requests, size)())
-        peers = {f"sorted, {best} a batch": (timed(by_length, requests, best), 1.3)}
-        if mix == "lognormal":
+        peers = {f"sorted, {best} a batch": (timed(by_length, requests, best), wanted)}
+        if (mix, precision) == ("lognormal", "highest"):
             peers["arrival order, 32 a batch"] = (timed(in_batches, theirs, requests, 32), 5)
         figures = race({"": ours} | {name: it for name, (it, _) in peers.items()}, LONG_ROUNDS)
         for name, (_, target) in peers.items():
@@ -166,7 +171,7 @@ def bulk() -> None:
                 Figure(BULK / figures[it].median, figures[it].spread).show() for it in ("", name)
             ]
             row(
-                mix,
+                f"{mix}, {precision}",
                 rates[0],
                 first,
                 rates[1],

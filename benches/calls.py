@@ -38,7 +38,7 @@ def peer_runs(model: bytes | Path, inputs: dict[str, Any]) -> dict[str, Callable
 
 def compare(name: str, model: bytes | Path, inputs: dict[str, Any], target: float) -> None:
     ours, theirs = corten.Session(model), peer.session(model)
-    peer.assert_same(list(ours.run(inputs).values()), theirs.run(None, inputs))
+    peer.assert_close(list(ours.run(inputs).values()), theirs.run(None, inputs))
     peers = peer_runs(model, inputs)
     # A binding takes only arrays of numbers, and gives no maps.
     plain = all(end.kind == "tensor" and end.dtype != object for end in ours.inputs + ours.outputs)

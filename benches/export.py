@@ -1,4 +1,4 @@
-"""Exports transformers to ONNX for the benchmarks. It needs torch, so it has an environment of its own."""
+"""Exports transformers for the benchmarks. It needs torch, so it has an environment of its own."""
 
 import shutil
 import sys
@@ -10,7 +10,10 @@ from optimum.exporters.onnx import main_export
 
 # With `optimum`, which uses PyTorch's older exporter: the model's name, and its task.
 TRACED = {
-    "distilbert": ("distilbert/distilbert-base-uncased-finetuned-sst-2-english", "text-classification"),
+    "distilbert": (
+        "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
+        "text-classification",
+    ),
     "vit": ("google/vit-base-patch16-224", "image-classification"),
     "whisper": ("openai/whisper-tiny", "automatic-speech-recognition-with-past"),
     "distilgpt2": ("distilbert/distilgpt2", "text-generation-with-past"),
@@ -39,7 +42,10 @@ def capture(name: str, opset: int, folder: Path) -> None:
         inputs, axes = {"pixel_values": torch.randn(2, 3, 224, 224)}, {0: free}
     else:
         ids = torch.randint(1000, 2000, (2, 9))
-        inputs, axes = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}, {0: free, 1: free}
+        inputs, axes = (
+            {"input_ids": ids, "attention_mask": torch.ones_like(ids)},
+            {0: free, 1: free},
+        )
     folder.mkdir()
     torch.onnx.export(
         model,

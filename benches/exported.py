@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
+import peer
 import real_models
 
 FOLDER = real_models.CACHE / "exports"
@@ -21,6 +22,8 @@ class Case:
     """Tokens, or samples of sound."""
     past: int = 0
     """Tokens in a decoder's cache."""
+    prefill: str = ""
+    """The file that fills that cache, if it is another."""
 
     @property
     def path(self) -> Path:
@@ -39,15 +42,20 @@ class Case:
         noisy = {
             "pixel_values": (3, 224, 224),
             "input_features": (80, 3000),
+            "encoder_hidden_states": (1500, 384),
             "input_values": (self.length,),
         }
         inputs = {}
         for end in graph.input:
             dims = end.type.tensor_type.shape.dim
-            past = 1500 if ".encoder." in end.name else self.past
-            shape = noisy.get(end.name) or [dim.dim_value or past for dim in dims[1:]]
+            shape = noisy.get(end.name) or [dim.dim_value for dim in dims[1:]]
             noise = rng.uniform(-1, 1, (self.rows, *shape)).astype(np.float32)
             inputs[end.name] = fixed.get(end.name, noise)
+        if self.past:
+            prompt = Case(self.prefill or self.file, self.rows, self.past)
+            for name, cache in peer.outputs(prompt.path, prompt.inputs()).items():
+                if (name := name.replace("present", "past_key_values")) in inputs:
+                    inputs[name] = cache
         return inputs
 
 
@@ -68,7 +76,9 @@ OTHERS = {
     "wav2vec 2.0, 3 s": Case("wav2vec2/model.onnx", 1, 48_000),
     "SmolLM2 135M, a prompt of 200": Case("smollm/model.onnx", 1, 200),
     "SmolLM2 135M, a step": Case("smollm/model.onnx", 1, 1, past=200),
-    "Whisper tiny's decoder, a step": Case("whisper/decoder_with_past_model.onnx", 1, 1, past=20),
+    "Whisper tiny's decoder, a step": Case(
+        "whisper/decoder_with_past_model.onnx", 1, 1, 20, "whisper/decoder_model.onnx"
+    ),
     "E5 small, new exporter, 5 x 41": Case("e5/model.onnx", 5, 41),
     "RoBERTa, opset 23, 1 x 300": Case("roberta/model.onnx", 1, 300),
     "DINOv2 small, new exporter": Case("dinov2/model.onnx"),

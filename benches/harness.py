@@ -55,7 +55,7 @@ def race(contestants: Mapping[str, Callable[[], float]], rounds: int = ROUNDS) -
 
 
 def per_call(function: Callable[..., Any], *arguments: Any, least: int = 8) -> Callable[[], float]:
-    """A contestant that gives the seconds per `function(*arguments)`, over `least` calls or more."""
+    """A contestant that gives the seconds per `function(*arguments)`, of `least` calls or more."""
     trial = min(3, least)
     names = {f"argument{index}": argument for index, argument in enumerate(arguments)}
     timer = timeit.Timer(

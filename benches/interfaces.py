@@ -46,18 +46,18 @@ def main() -> None:
     heading("Other interfaces, one row a call", "call", *SPEED_COLUMNS)
     model, row = models.small_models()["small MLP"]
     ours, theirs = rebound(corten.Session(model), row), through_binding(peer.session(model), row)
-    peer.assert_same(list(ours().values()), theirs())
+    peer.assert_close(list(ours().values()), theirs())
     versus("IoBinding, rebound, small MLP", per_call(ours), {"binding": per_call(theirs)}, 2)
 
     ours, theirs = runner(model), PeerRunner(model)
-    peer.assert_same(ours([row["x"]]), theirs([row["x"]]))
+    peer.assert_close(ours([row["x"]]), theirs([row["x"]]))
     versus(
         "Runner, small MLP", per_call(ours, [row["x"]]), {"run": per_call(theirs, [row["x"]])}, 2
     )
 
     for name, (model, row) in models.small_models().items():
         ours = compat.InferenceSession(model).run
-        peer.assert_same(ours(None, row), peer.session(model).run(None, row))
+        peer.assert_close(ours(None, row), peer.session(model).run(None, row))
         versus(f"compat, {name}", per_call(ours, None, row), peer_runs(model, row), 2)
 
 

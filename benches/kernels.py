@@ -1,4 +1,4 @@
-"""Transformers on corten's kernels at each precision, against the engine, OpenVINO and `quantize_dynamic`."""
+"""Transformers at each precision, against the engine, OpenVINO and `quantize_dynamic`."""
 
 import functools
 import json
@@ -14,11 +14,24 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 
 import corten
 import peer
+import real_models
 from exported import DECODING, FOLDER, OTHERS, TARGETED, Case, Inputs
-from harness import ROUNDS, Figure, built, heading, per_call, race, row, verdict
+from harness import (
+    ROUNDS,
+    SPEED_COLUMNS,
+    Figure,
+    built,
+    heading,
+    per_call,
+    race,
+    row,
+    verdict,
+    versus,
+)
 
 PRECISIONS = ("highest", "high", "medium")
 RIVALS = {"highest": "OpenVINO f32", "high": "OpenVINO bf16", "medium": "quantize_dynamic"}
@@ -41,7 +54,7 @@ class Result:
 
 
 def operations(path: Path, inputs: Inputs) -> int:
-    """The multiplications and additions in a run's products, from the shapes in the engine's profile."""
+    """The multiplications and additions in a run's products, from the shapes in a profile."""
     options, total = peer.onnxruntime.SessionOptions(), 0
     options.graph_optimization_level = peer.onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
     with tempfile.TemporaryDirectory() as folder:
@@ -64,7 +77,7 @@ def operations(path: Path, inputs: Inputs) -> int:
     return total
 
 
-def engine(path: Path, inputs: Inputs) -> Run:
+def engine(path: bytes | Path, inputs: Inputs) -> Run:
     """`onnxruntime` at its best thread count."""
     runs = [
         lambda session=session: session.run(None, inputs)[0]
@@ -149,15 +162,36 @@ def targets(results: list[Result], decoding: Result) -> None:
         row(name, "a distilgpt2 step", *verdict(decoding.speed_up(name), step))
 
 
+def left_alone() -> None:
+    """Models in other number types, which the engine fuses in its own way."""
+    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+
+    source, inputs = real_models.path("MiniLM"), real_models.tokens(64)
+    (four_bits := MatMulNBitsQuantizer(onnx.load(source), block_size=32)).process()
+    halves = convert_float_to_float16(onnx.load(source), keep_io_types=True)
+    heading("MiniLM in other number types, 1 x 64", "weights", *SPEED_COLUMNS)
+    for name, model in {
+        "int8": real_models.path("MiniLM int8"),
+        "4-bit": four_bits.model.model.SerializeToString(),
+        "float16": halves.SerializeToString(),
+    }.items():
+        ours, theirs = corten.Session(model), engine(model, inputs)
+        peer.assert_same(first_output(ours, inputs), theirs())
+        versus(name, per_call(ours.run, inputs), {"run": per_call(theirs)}, 1)
+
+
 def main() -> None:
     logging.disable(logging.WARNING)  # `quantize_dynamic` gives advice for every model.
     cores = len(os.sched_getaffinity(0))
     peak = cores * float(subprocess.check_output(built("peak")))
     print(f"\nThe peak of {cores} cores is {peak / 1e9:.0f} GFLOP/s in float32.")
+    print("The kernels' level is", corten._corten.kernel_level("highest"), "by default.")
     cases = TARGETED | {"distilgpt2, a step": DECODING}
     *results, decoding = table("Transformers", cases, peak, with_rivals=True)
     targets(results, decoding)
     table("Transformers that the kernels were not tuned on", OTHERS, peak, with_rivals=False)
+    left_alone()
 
 
 if __name__ == "__main__":

@@ -16,11 +16,15 @@ from harness import SPEED_COLUMNS, heading, per_call, row, verdict, versus
 # The engine's start is the import's for the peer, so it is left out for both.
 LOAD = """
 import sys, time, numpy
+def megabytes(field):
+    return int(open("/proc/self/status").read().partition(field + ":")[2].split()[0]) * 1024 / 1e6
 {start}
+before = megabytes("VmRSS")
 began = time.perf_counter()
 session = {load}
 print(time.perf_counter() - began, flush=True)
 """
+MEMORY = 'print(*(round(megabytes(it) - before) for it in ("VmRSS", "VmHWM")))'
 WORK = """
 ids = numpy.ones((1, 25), "int64")
 session.run({before}{{"input_ids": ids, "attention_mask": ids, "token_type_ids": ids}})
@@ -30,6 +34,13 @@ sys.stdin.read()
 PROGRAMS = {
     "cached": ("import corten; corten.init()", "corten.Session(sys.argv[1], cache=True)"),
     "uncached": ("import corten; corten.init()", "corten.Session(sys.argv[1])"),
+    **{
+        precision: (
+            "import corten; corten.init()",
+            f"corten.Session(sys.argv[1], precision='{precision}')",
+        )
+        for precision in ("high", "medium")
+    },
     "peer": ("import onnxruntime", "onnxruntime.InferenceSession(sys.argv[1])"),
 }
 MILLISECONDS = [column.replace("µs", "ms") for column in SPEED_COLUMNS]
@@ -68,7 +79,9 @@ def main(folder: Path) -> None:
     for name in names:
         compare(name, "cached", real_models.path(name), 3)
     for name in [*names, "PP-OCR detection"]:
-        compare(name, "uncached", real_models.path(name), 0.91)
+        compare(name, "uncached", real_models.path(name), 1)
+    for precision in ("high", "medium"):
+        compare("MiniLM", precision, real_models.path("MiniLM"), 1)
     weights = real_models.path("MiniLM").read_bytes()
     external = models.save_with_external_weights(weights, folder / "m.onnx", smallest=1024)
     compare("MiniLM with external weights", "uncached", external, 0)
@@ -77,11 +90,25 @@ def main(folder: Path) -> None:
     heading("Four MiniLM workers", "", "corten, cached", "onnxruntime", "ratio", "target")
     row("total PSS, MB", f"{ours:.0f}", f"{theirs:.0f}", *verdict(ours / theirs, 0.5, at_most=True))
 
+    heading(
+        "Memory after a load of MiniLM, whose products have 42 MB of its weights",
+        "session",
+        "MB",
+        "peak, MB",
+    )
+    for kind in ("peer", "uncached", "high", "medium"):
+        row(
+            kind,
+            *subprocess.check_output(
+                command(kind, real_models.path("MiniLM"), MEMORY), text=True
+            ).split()[1:],
+        )
+
     heading("Runs of a cached model", "model", *SPEED_COLUMNS)
     for name in names:
         path, inputs = real_models.path(name), real_models.inputs(name)
         cached, plain = corten.Session(path, cache=True), peer.session(path)
-        peer.assert_same(list(cached.run(inputs).values()), plain.run(None, inputs))
+        peer.assert_close(list(cached.run(inputs).values()), plain.run(None, inputs))
         versus(name, per_call(cached.run, inputs), {"run": per_call(plain.run, None, inputs)}, 1)
 
 

@@ -40,7 +40,7 @@ def busy() -> None:
 
 def both(model: Any, inputs: dict[str, Any], threads: int = 0) -> dict[str, Call]:
     ours, theirs = corten.Session(model), peer.session(model, threads)
-    peer.assert_same(list(ours.run(inputs).values()), theirs.run(None, inputs))
+    peer.assert_close(list(ours.run(inputs).values()), theirs.run(None, inputs))
     return {
         "corten": functools.partial(ours.run, inputs),
         "peer": functools.partial(theirs.run, None, inputs),

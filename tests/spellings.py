@@ -69,7 +69,9 @@ def fused(model, feed, **options):
     session = corten.Session(model, profiling=True, **options)
     session.run(feed)
     nodes = session.profiling_results()
-    return sorted(it.op_type for it in nodes if it.fused), {it.op_type for it in nodes if not it.fused}
+    return sorted(it.op_type for it in nodes if it.fused), {
+        it.op_type for it in nodes if not it.fused
+    }
 
 
 def linear(g, x, depth, width):
@@ -80,7 +82,8 @@ def linear(g, x, depth, width):
 def gelu(g, x):
     def with_erf():
         scaled = g.pick(lambda: g.Div(x, SQRT_2), lambda: g.commuted("Mul", x, 1 / SQRT_2))()
-        a, b, c = [(x, 0.5, g.commuted("Add", g.Erf(scaled), 1.0))[at] for at in g.rng.permutation(3)]
+        factors = x, 0.5, g.commuted("Add", g.Erf(scaled), 1.0)
+        a, b, c = (factors[at] for at in g.rng.permutation(3))
         return g.commuted("Mul", g.Mul(a, b), c)
 
     def with_tanh():
@@ -110,7 +113,9 @@ def norm(g, x, width, miss=None):
     if kind == "layer":
         mean = g.mean(x, g.pick(-1, axis), g.pick(1, keepdims))
         x = top = g.Sub(mean, x) if miss == "reversed" else g.Sub(x, mean)
-    square = g.Pow(x, 4.0) if miss == "cube" else g.pick(lambda: g.Pow(x, 2.0), lambda: g.Mul(x, x))()
+    square = (
+        g.Pow(x, 4.0) if miss == "cube" else g.pick(lambda: g.Pow(x, 2.0), lambda: g.Mul(x, x))()
+    )
     epsilon = np.abs(g.noise(width)) if miss == "wide epsilon" else 1e-3
     root = g.Sqrt(g.commuted("Add", g.mean(square, axis, keepdims), epsilon))
     g.also_outputs += [g.pick(x, square, root)] * (miss == "read")
@@ -140,11 +145,19 @@ def attention(g, sources, heads, size, mask=None, miss=None, past=0):
 
     def through_three_axes():
         flat = g.Reshape(split(sources[1]), g.Concat(g.Mul(batch, [heads]), [-1, size], axis=0))
-        return g.Reshape(g.Transpose(flat, perm=(0, 2, 1)), g.Concat(batch, [heads, size, -1], axis=0))
+        return g.Reshape(
+            g.Transpose(flat, perm=(0, 2, 1)), g.Concat(batch, [heads, size, -1], axis=0)
+        )
 
     queries, values = split(sources[0]), cached(split(sources[2]))
     if g.opset >= 23 and not miss and g.pick(True, False):
-        masks = [] if mask is None else [g.Expand(mask, g.Concat([1, 1], g.Shape(sources[0], start=1, end=2), [1], axis=0))]
+        masks = (
+            []
+            if mask is None
+            else [
+                g.Expand(mask, g.Concat([1, 1], g.Shape(sources[0], start=1, end=2), [1], axis=0))
+            ]
+        )
         result = g.Attention(queries, cached(split(sources[1])), values, *masks)
     else:
         keys = g.pick(
@@ -164,16 +177,22 @@ def attention(g, sources, heads, size, mask=None, miss=None, past=0):
         scores = scores if mask is None else g.commuted("Add", scores, mask)
         if miss == "wide mask":
             scores = g.Add(scores, g.either(g.noise(2, 1, 1, 1, 1)))
-        weights = g.Softmax(scores, axis=g.pick(1, 2) if miss == "axis" else -1 if miss else g.pick(-1, 3))
+        weights = g.Softmax(
+            scores, axis=g.pick(1, 2) if miss == "axis" else -1 if miss else g.pick(-1, 3)
+        )
         g.also_outputs += [g.pick(scores, weights, keys, queries)] * (miss == "read")
         if miss == "nan to one" or g.pick(True, False):
             weights = g.Where(g.IsNaN(weights), float(miss == "nan to one"), weights)
         if miss == "swapped":
-            return g.MatMul(g.Transpose(values, perm=(0, 1, 3, 2)), g.Transpose(weights, perm=(0, 1, 3, 2)))
+            return g.MatMul(
+                g.Transpose(values, perm=(0, 1, 3, 2)), g.Transpose(weights, perm=(0, 1, 3, 2))
+            )
         result = g.MatMul(weights, values)
         if miss == "wide mask":
             return result
-    return g.Reshape(g.Transpose(result, perm=(0, 2, 1, 3)), g.pick([0, 0, -1], [0, 0, heads * size]))
+    return g.Reshape(
+        g.Transpose(result, perm=(0, 2, 1, 3)), g.pick([0, 0, -1], [0, 0, heads * size])
+    )
 
 
 def encoder(seed, heads=3, size=24, layers=1, opset=None):

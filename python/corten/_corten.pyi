@@ -17,7 +17,15 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from typing_extensions import disjoint_base
 
 from . import _source
-from ._builder import Entries, Kernels, LogLevel, OptimizationLevel, Precision, Provider, SessionBuilder
+from ._builder import (
+    Entries,
+    Kernels,
+    LogLevel,
+    OptimizationLevel,
+    Precision,
+    Provider,
+    SessionBuilder,
+)
 from ._profile import NodeTiming, ProfileSummary
 from ._records import BatcherStats, DeviceInfo, EngineInfo, Metadata, ModelInfo, ValueInfo, Weight
 
@@ -595,4 +603,5 @@ class SortedCaller:
 
     def _use(self, session: Session) -> None: ...
     def __call__(self, x: Any) -> list[Any]: ...
+
 def kernel_level(precision: Precision) -> str | None: ...

@@ -42,7 +42,8 @@ def test_the_kernels_are_part_of_the_cpu_provider():
 
 
 @pytest.mark.parametrize(
-    ("options", "words"), [({"precision": "hihg"}, 'mean "high"'), ({"kernels": "own"}, '"auto", "engine"')]
+    ("options", "words"),
+    [({"precision": "hihg"}, 'mean "high"'), ({"kernels": "own"}, '"auto", "engine"')],
 )
 def test_a_wrong_choice_is_named(options, words):
     with pytest.raises(corten.ConfigError, match=words):
@@ -57,9 +58,14 @@ def test_a_level_that_the_cpu_lacks_is_refused(monkeypatch):
 
 def test_quantized_and_half_precision_models_are_left_to_the_engine():
     half = models.rowwise(
-        models.node("MatMul", ["x", "w"], ["y"]), weights=[models.weight("w", np.eye(4), "f2")], dtype="f2"
+        models.node("MatMul", ["x", "w"], ["y"]),
+        weights=[models.weight("w", np.eye(4), "f2")],
+        dtype="f2",
     )
-    for model, feed in [(real_models.path("MiniLM int8"), real_models.tokens(9)), (half, {"x": np.ones((2, 4), "f2")})]:
+    for model, feed in [
+        (real_models.path("MiniLM int8"), real_models.tokens(9)),
+        (half, {"x": np.ones((2, 4), "f2")}),
+    ]:
         assert spellings.fused(model, feed, precision="high")[0] == []
 
 
@@ -95,7 +101,9 @@ def test_initializers_replace_packed_weights_and_an_overridable_one_is_not_packe
     weights, given, row = models.rows(64, 64), models.rows(64, 64, 1), {"x": models.rows(2, 64)}
     expected = peer.outputs(models.dense(given), row)
     assert spellings.fused(models.dense(weights), row, initializers={"w": given})[0] == ["Linear"]
-    peer.assert_close(corten.Session(models.dense(weights), initializers={"w": given}).run(row), expected)
+    peer.assert_close(
+        corten.Session(models.dense(weights), initializers={"w": given}).run(row), expected
+    )
     overridable = corten.Session(models.dense(weights, inputs=[models.tensor("w", shape=[64, 64])]))
     peer.assert_close(overridable.run({**row, "w": given}), expected)
 
@@ -111,7 +119,8 @@ def test_a_timeout_stops_a_run_between_fused_nodes():
 
 
 def test_weights_are_held_once_in_the_bytes_of_their_precision(tmp_path):
-    shown = child.run("""
+    shown = child.run(
+        """
         open("m.onnx", "wb").write(models.mlp(2048, 2048, 2048, 2048, 2048))
         corten.Session(models.small_mlp())
         import ctypes; ctypes.CDLL(None).malloc_trim(0)
@@ -123,7 +132,9 @@ def test_weights_are_held_once_in_the_bytes_of_their_precision(tmp_path):
             print(megabytes() - before, flush=True)
         before = megabytes()
         in_fork(lambda: (kept[0].run(models.rows(1, 2048)), print(megabytes() - before, flush=True)))
-    """, cwd=tmp_path)
+    """,
+        cwd=tmp_path,
+    )
     has_bytes = corten._corten.kernel_level("medium") == "avx2"
     expected = [64, 0, 32, 16 if has_bytes else 0, 0]
     assert [*map(float, shown.split())] == pytest.approx(expected, abs=4)
@@ -151,8 +162,16 @@ def test_the_commands_and_compat_take_a_precision(tmp_path):
         "assert sys.argv[1:] == ['--precision']\n"
         "numpy.save('y.npy', y)"
     )
-    for flags, options in [("--precision high", {"precision": "high"}), ("--kernels=engine", {"kernels": "engine"})]:
-        for command in (f"corten run m.onnx -i x.npy -o y.npy {flags}", f"corten.compat {flags} app.py --precision"):
+    for flags, options in [
+        ("--precision high", {"precision": "high"}),
+        ("--kernels=engine", {"kernels": "engine"}),
+    ]:
+        for command in (
+            f"corten run m.onnx -i x.npy -o y.npy {flags}",
+            f"corten.compat {flags} app.py --precision",
+        ):
             subprocess.run([sys.executable, "-m", *command.split()], cwd=tmp_path, check=True)
-            peer.assert_same(np.load(tmp_path / "y.npy"), corten.Session(MODEL, **options).run(ROW)["y"])
+            peer.assert_same(
+                np.load(tmp_path / "y.npy"), corten.Session(MODEL, **options).run(ROW)["y"]
+            )
             (tmp_path / "y.npy").unlink()

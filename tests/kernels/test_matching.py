@@ -19,22 +19,22 @@ def outcome(model, feed, **options):
         return error
 
 
+def assert_agree(ours, theirs):
+    if isinstance(ours, corten.Error) or isinstance(theirs, corten.Error):
+        assert (isinstance(ours, corten.Error), isinstance(theirs, corten.Error)) == (True, True)
+    else:
+        peer.assert_close(ours, theirs)
+
+
 def check(g, *outputs):
-    """Says whether the graph is valid. The engine's optimizer gets some near misses wrong, with or without corten."""
+    """Says whether the graph is valid."""
     model = g.build(*outputs)
     ours, plain = outcome(model, g.feed), outcome(model, g.feed, optimization_level="disable")
     try:
-        if isinstance(plain, corten.Error):
-            assert isinstance(ours, corten.Error), plain
-        else:
-            assert not isinstance(ours, corten.Error), ours
-            peer.assert_close(ours, plain)
-    except AssertionError as error:
-        theirs = outcome(model, g.feed, kernels="engine")
-        if isinstance(ours, corten.Error) or isinstance(theirs, corten.Error):
-            assert type(ours) is type(theirs), error
-        else:
-            peer.assert_close(ours, theirs)
+        assert_agree(ours, plain)
+    except AssertionError:
+        # The engine's optimizer gets some near misses wrong, with or without the kernels.
+        assert_agree(ours, outcome(model, g.feed, kernels="engine"))
     return not isinstance(plain, corten.Error)
 
 
@@ -46,7 +46,7 @@ def never_falls_back(caplog):
 
 def test_every_spelling_of_an_encoder_is_claimed_whole():
     for seed in range(100):
-        g, output = spellings.encoder(seed, heads=1 + seed % 3, size=(5, 16, 24, 40)[seed % 4])
+        g, output = spellings.encoder(seed, heads=1 + seed % 3, size=(17, 16, 24, 40)[seed % 4])
         assert check(g, output), seed
         ours, left = fused(g.build(output), g.feed)
         assert (ours.count("Attention"), ours.count("Norm")) == (1, 2), seed
@@ -71,7 +71,7 @@ def test_attention_and_its_near_misses(miss):
         shape = [g.pick(1, size) for size in (batch, heads, queries)]
         bias = g.noise(*shape, keys + past)
         bias[g.rng.random(bias.shape) < 0.2] = g.pick(-np.inf, -1e4, 0)
-        mask = g.pick(lambda: None, lambda: g.either(bias))()
+        mask = g.either(bias) if g.pick(True, False) else None
         output = spellings.attention(g, sources, heads, size, mask, miss, past)
         assert check(g, output), seed
         assert miss or fused(g.build(output), g.feed)[0] == ["Attention"], seed
@@ -102,7 +102,11 @@ def test_the_attention_operator_with_shared_heads_and_each_mask():
     for seed in range(80):
         g = Graph(seed, 23)
         shared, queries, keys = g.pick(1, 2, 4), g.pick(1, 6), g.pick(6, 19)
-        inputs = [g.noise(2, 4, queries, 8), g.noise(2, shared, keys, 8), g.noise(2, shared, keys, 3)]
+        inputs = [
+            g.noise(2, 4, queries, 8),
+            g.noise(2, shared, keys, 8),
+            g.noise(2, shared, keys, 3),
+        ]
         keep = g.rng.random(g.pick((queries, keys), (2, 1, queries, keys))) < g.pick(0.1, 0.8)
         bias = np.where(keep, 0, g.pick(-np.inf, -1e4)).astype(np.float32)
         inputs += g.pick([], [keep], [bias])
@@ -197,13 +201,16 @@ def test_random_chains_between_products():
         # The sum keeps a chain that cancels from being judged by its rounding alone.
         ends = {g.Add(it, np.full(width, 5.5)) for it in (values[-1], g.pick(*values[1:]))}
         assert check(g, *sorted(ends)), seed
+        if seed % 4 == 0:
+            model = g.build(*sorted(ends))
+            peer.assert_same(outcome(model, g.feed, cache=True), outcome(model, g.feed))
 
 
 def test_inputs_that_do_not_fit_are_errors():
     g = Graph()
-    y = g.Add(g.MatMul(g.input(g.noise(2, 4), "x"), g.noise(4, 3)), g.input(g.noise(2, 3), "z"))
+    y = g.Add(g.MatMul(g.input(g.noise(2, 4), "x"), g.noise(4, 9)), g.input(g.noise(2, 9), "z"))
     session = corten.Session(g.build(y))
-    for x, z, words in [((2, 5), (2, 3), "cannot multiply"), ((2, 4), (3, 3), "cannot broadcast")]:
+    for x, z, words in [((2, 5), (2, 9), "cannot multiply"), ((2, 4), (3, 9), "cannot broadcast")]:
         with pytest.raises(corten.Error, match=words):
             session.run({"x": g.noise(*x), "z": g.noise(*z)})
 
@@ -222,7 +229,9 @@ def test_branches_and_loops_with_weights_from_outside(tmp_path, external):
 
     state = models.tensor("step", np.int64, []), models.tensor("go", bool, []), models.tensor("h")
     nodes = [
-        models.node("If", ["c"], ["y"], then_branch=body("a", "Tanh"), else_branch=body("b", "Erf")),
+        models.node(
+            "If", ["c"], ["y"], then_branch=body("a", "Tanh"), else_branch=body("b", "Erf")
+        ),
         models.node("Loop", ["n", "", "y"], ["z"], body=body("next", "Tanh", *state)),
     ]
     # The bool leaves the floats unaligned in an external file.

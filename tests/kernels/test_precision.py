@@ -35,12 +35,17 @@ def run(session, feed):
 
 
 @pytest.mark.parametrize(
-    ("precision", "least", "most"), [("highest", 0, 2e-5), ("high", 2e-5, 1e-3), ("medium", 2e-5, 0.07)]
+    ("precision", "least", "most"),
+    [("highest", 0, 2e-5), ("high", 2e-5, 1e-3), ("medium", 2e-5, 0.07)],
 )
 def test_minilm_is_as_near_as_its_precision_says(precision, least, most):
     path, feed = real_models.path("MiniLM"), real_models.tokens(40, rows=2)
     [expected] = peer.outputs(path, feed).values()
-    assert least < peer.relative_error(run(corten.Session(path, precision=precision), feed), expected) < most
+    assert (
+        least
+        < peer.relative_error(run(corten.Session(path, precision=precision), feed), expected)
+        < most
+    )
 
 
 @pytest.mark.parametrize("options", [{"kernels": "engine"}, {"optimization_level": "extended"}])
@@ -48,16 +53,23 @@ def test_the_engines_kernels_at_any_precision(options):
     feed = sentence(9)
     assert spellings.fused(encoder(0), feed, precision="medium", **options)[0] == []
     ours = corten.Session(encoder(0), precision="medium", **options).run(feed)
-    (peer.assert_same if "kernels" in options else peer.assert_close)(ours, peer.outputs(encoder(0), feed))
+    (peer.assert_same if "kernels" in options else peer.assert_close)(
+        ours, peer.outputs(encoder(0), feed)
+    )
 
 
 @each_precision
 @pytest.mark.parametrize("seed", range(5))
 def test_a_rows_bits_ignore_its_batch_its_padding_and_the_threads(precision, seed):
     rng = np.random.default_rng(seed)
-    sessions = [corten.Session(encoder(seed), precision=precision, intra_threads=n) for n in (1, 2, 5)]
+    sessions = [
+        corten.Session(encoder(seed), precision=precision, intra_threads=n) for n in (1, 2, 5)
+    ]
     lengths, room = [1, 2, 3, 17, 49, 60], 130
-    batch = {"x": 100 * models.rows(6 * room, WIDTH).reshape(6, room, -1), "mask": np.zeros((6, room), "f4")}
+    batch = {
+        "x": 100 * models.rows(6 * room, WIDTH).reshape(6, room, -1),
+        "mask": np.zeros((6, room), "f4"),
+    }
     places = [slice(start := rng.choice([0, rng.integers(70)]), start + it) for it in lengths]
     for row, (length, place) in enumerate(zip(lengths, places, strict=True)):
         for name, array in sentence(length, row).items():
@@ -73,7 +85,10 @@ def test_a_rows_bits_ignore_its_batch_its_padding_and_the_threads(precision, see
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
 def test_nan_and_infinity_show_in_their_row_alone(precision, bad):
     feed = {"x": models.rows(3 * 8, WIDTH).reshape(3, 8, -1), "mask": np.ones((3, 8), "f4")}
-    for model, given in [(encoder(1), feed), (models.mlp(WIDTH, 256, 128, 3), {"x": feed["x"][:, 7]})]:
+    for model, given in [
+        (encoder(1), feed),
+        (models.mlp(WIDTH, 256, 128, 3), {"x": feed["x"][:, 7]}),
+    ]:
         session, feed["x"][1, 7, 5] = corten.Session(model, precision=precision), 0
         clean, feed["x"][1, 7, 5] = run(session, given), bad
         spoilt = run(session, given)
@@ -84,7 +99,9 @@ def test_nan_and_infinity_show_in_their_row_alone(precision, bad):
 @each_precision
 def test_the_batcher_merges_and_pads(precision):
     session = corten.Session(encoder(3), precision=precision)
-    batcher = corten.Batcher(session, pad={"x": 0, "mask": 0}, trim={session.output_names[0]: {1: "x"}})
+    batcher = corten.Batcher(
+        session, pad={"x": 0, "mask": 0}, trim={session.output_names[0]: {1: "x"}}
+    )
     # Few requests have one length, so there is little to merge without padding.
     requests = [sentence(1 + seed % 60, seed) for seed in range(120)]
 
@@ -106,10 +123,18 @@ def test_a_decoder_gives_the_same_bits_step_by_step_as_all_at_once(precision):
     g.inputs[1] = models.tensor("past", shape=[1, "past", WIDTH])
     present = g.Concat(past, spellings.linear(g, x, WIDTH, WIDTH), axis=1)
     mask = g.input(g.noise(1, 1), "mask")
-    y = spellings.attention(g, [spellings.linear(g, x, WIDTH, WIDTH), present, present], 5, 32, mask)
-    session, tokens = corten.Session(g.build(y, present), precision=precision), g.noise(1, 70, WIDTH)
+    y = spellings.attention(
+        g, [spellings.linear(g, x, WIDTH, WIDTH), present, present], 5, 32, mask
+    )
+    session, tokens = (
+        corten.Session(g.build(y, present), precision=precision),
+        g.noise(1, 70, WIDTH),
+    )
     causal = np.triu(np.full((70, 70), -np.inf, "f4"), 1)
-    whole, cache = session.run({"x": tokens, "past": g.feed["past"], "mask": causal})[y], g.feed["past"]
+    whole, cache = (
+        session.run({"x": tokens, "past": g.feed["past"], "mask": causal})[y],
+        g.feed["past"],
+    )
     for at in range(70):
         feed = {"x": tokens[:, at : at + 1], "past": cache, "mask": np.zeros((1, at + 1), "f4")}
         step, cache = session.run(feed).values()

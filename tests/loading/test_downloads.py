@@ -4,7 +4,6 @@ import ssl
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import onnx
 import pytest
 import trustme
@@ -47,7 +46,7 @@ def stall(request):
 
 
 def test_a_second_load_needs_no_network(server):
-    peer.assert_same(corten.Session(server.model).run(ROW), peer.outputs(MODEL, ROW))
+    peer.assert_close(corten.Session(server.model).run(ROW), peer.outputs(MODEL, ROW))
     session = corten.Session.builder().with_intra_threads(1).commit_from_url(server.model)
     assert session.model_path == corten.download(server.model)
     assert session.model_path.read_bytes() == MODEL
@@ -164,7 +163,7 @@ def test_external_weights_come_from_beside_the_model(server, tmp_path):
     with pytest.raises(corten.DownloadError, match=r"its weights.*404"):
         corten.download(f"{server.url}/v1/m.onnx")
     server.routes["/v1/sub%20dir/w%231.bin"] = (tmp_path / "sub dir/w#1.bin").read_bytes()
-    peer.assert_same(corten.Session(f"{server.url}/v1/m.onnx").run(ROW), peer.outputs(MODEL, ROW))
+    peer.assert_close(corten.Session(f"{server.url}/v1/m.onnx").run(ROW), peer.outputs(MODEL, ROW))
 
     for location in ("../w.bin", "/w.bin", "a/../../w.bin"):
         model = onnx.load(path, load_external_data=False)

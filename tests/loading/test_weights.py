@@ -109,7 +109,7 @@ def test_external_data_supplies_files_or_tensors(tmp_path):
     for given in ({"weights.bin": bytearray(file.read_bytes())}, {"./weights.bin": file}, tensors):
         session = corten.Session(bare, external_data=given)
         for copy in (session, pickle.loads(pickle.dumps(session))):
-            peer.assert_same(copy.run(ROW), peer.outputs(model, ROW))
+            peer.assert_close(copy.run(ROW), peer.outputs(model, ROW))
     with pytest.raises(corten.ConfigError, match=r'did you mean "weights\.bin"'):
         corten.Session(bare, external_data={"weight.bin": b""})
     with pytest.raises(corten.ModelError):

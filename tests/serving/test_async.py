@@ -132,7 +132,7 @@ def test_all_kinds_of_value():
         (models.identity(object), {"x": np.array(["é"], object)}),
     ]:
         result = asyncio.run(corten.Session(model).run_async(inputs))
-        peer.assert_same(result, peer.outputs(model, inputs))
+        peer.assert_close(result, peer.outputs(model, inputs))
 
 
 def test_even_the_quickest_await_lets_other_tasks_run(run):

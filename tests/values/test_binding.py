@@ -66,7 +66,7 @@ def test_a_binding_gives_any_kind_of_output():
     model, x = models.zipmap(["a", "b"]), models.rows(2, 2)
     binding = corten.Session(model).create_binding()
     binding.bind_input("x", x)
-    peer.assert_same(binding.run(), peer.outputs(model, {"x": x}))
+    peer.assert_close(binding.run(), peer.outputs(model, {"x": x}))
 
 
 def test_a_tensor_shares_a_packed_array_and_keeps_it_alive():

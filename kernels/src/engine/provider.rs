@@ -59,10 +59,10 @@ impl Provider {
         for plan in matching::plans(&self.graph, setup.target) {
             setup.state().has_claimed = true;
             if setup.role == Role::Reserve {
-                // SAFETY: as the caller promised.
-                plan.nodes
-                    .iter()
-                    .try_for_each(|&id| unsafe { check((plugin_api().add_single_node)(claims, nodes[id].0)) })?;
+                for &id in &plan.nodes {
+                    // SAFETY: as the caller promised.
+                    unsafe { check((plugin_api().add_single_node)(claims, nodes[id].0)) }?;
+                }
                 continue;
             }
             let group: Vec<_> = plan.nodes.iter().map(|&id| nodes[id].0).collect();

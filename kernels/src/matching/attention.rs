@@ -2,7 +2,7 @@
 
 use super::{
     MOVES,
-    chain::{self, Chain},
+    chain::Chain,
     graph::{Element, Graph, Node, NodeId, ValueId},
     group::Group,
 };
@@ -26,7 +26,7 @@ pub fn spelt_out(group: &mut Group, id: NodeId) -> Option<Kernel> {
     let (queries, keys) = (first.input(0).filter(|_| first.op == "MatMul")?, first.input(1)?);
     let (factor, scaled) =
         group.attempt(|group| constant_factor(group, first.outputs[0])).unwrap_or((1.0, first.outputs[0]));
-    let (scores, masked) = chain::after(group, scaled)?;
+    let (scores, masked) = Chain { ignores_cost: true, ..Chain::after(scaled) }.grow(group)?;
     let softmax = group.take_next(masked, "Softmax")?;
     let axis = softmax.integer("axis").unwrap_or(if softmax.version >= 13 { -1 } else { 1 });
     let cleaned = group.attempt(|group| without_nan(group, softmax.outputs[0]));

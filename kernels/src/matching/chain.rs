@@ -19,10 +19,19 @@ const MOST_NODES: usize = 32;
 pub struct Chain {
     pub sketch: Sketch,
     /// The graph's values that it has. The last is its result.
-    terms: Vec<(ValueId, Term)>,
+    pub terms: Vec<(ValueId, Term)>,
+    /// Whether it stops before reading a tensor, other than a constant row.
+    pub shuns_tensors: bool,
+    /// Otherwise it shuns them after a costly function, which a larger tensor would have it repeat.
+    pub ignores_cost: bool,
 }
 
 impl Chain {
+    /// One that starts from `value`, which the group gives.
+    pub fn after(value: ValueId) -> Self {
+        Self::default().ending_in(value, Term::Head)
+    }
+
     /// Says that `value` is `term`, and the result so far.
     pub fn ending_in(mut self, value: ValueId, term: Term) -> Self {
         self.terms.push((value, term));
@@ -39,6 +48,7 @@ impl Chain {
                 self.sketch.least_rank = self.sketch.least_rank.max(group.graph.rank(value)?);
                 Some(Term::Constant(scalar as f32))
             }
+            _ if self.shuns_tensors && !(about.is_constant && group.graph.rank(value) <= Some(1)) => None,
             _ => group.slot(value, element).map(Term::Input),
         }
     }
@@ -63,6 +73,7 @@ impl Chain {
     fn add(&mut self, group: &mut Group, node: &Node) -> Option<()> {
         let result = self.lower(group, node)?;
         self.terms.push((node.outputs[0], result));
+        self.shuns_tensors |= !self.ignores_cost && self.sketch.is_costly();
         Some(())
     }
 
@@ -135,18 +146,13 @@ impl Chain {
     }
 }
 
-/// The chain that starts from `value`, which the group gives.
-pub fn after(group: &mut Group, value: ValueId) -> Option<(Program, ValueId)> {
-    Chain::default().ending_in(value, Term::Head).grow(group)
-}
-
 /// A chain of two nodes or more that follows a claimed group, but could not be its tail.
 pub fn alone(group: &mut Group, id: NodeId) -> Option<Kernel> {
     let (graph, node) = (group.graph, &group.graph.nodes[id]);
     let is_ours =
         |&&input: &&ValueId| graph.values[graph.origin(input, &MOVES)].producer.is_some_and(|it| group.claimed[it]);
     let head = *node.inputs.iter().flatten().find(is_ours)?;
-    let (slot, mut chain) = (group.slot(head, Element::Float)?, Chain::default().ending_in(head, Term::Head));
+    let (slot, mut chain) = (group.slot(head, Element::Float)?, Chain::after(head));
     chain.add(group, node)?;
     let (program, _) = chain.grow(group)?;
     (group.nodes.len() >= 2).then_some(Kernel::Elementwise(slot, program))

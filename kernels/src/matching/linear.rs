@@ -1,12 +1,12 @@
 //! MatMul and Gemm on constant weights.
 
 use super::{
-    chain::{self, Chain},
-    graph::{Element, Node, NodeId, ValueId},
+    chain::Chain,
+    graph::{Element, Graph, Node, NodeId, ValueId},
     group::{Form, Group},
 };
 use crate::{
-    math::{Function, Packing},
+    math::{Format, Function, Packing},
     ops::{Kernel, Layer, Linear, Reshape, Term},
 };
 
@@ -47,6 +47,10 @@ fn layer(group: &mut Group, node: &Node) -> Option<Matched> {
     let [rows @ 1..=usize::MAX, columns @ 1..=usize::MAX] = graph.weights(matrix)?[..] else { return None };
     let (depth, width) = if transposed { (columns, rows) } else { (rows, columns) };
     let packing = Packing::new(group.target.level, group.target.format(depth, width), depth);
+    // The engine takes a transposition into its product. Doing it first pays only if integers win the time back.
+    if is_transposed(graph, node.input(0)?) && (packing.format == Format::Float || width < 256) {
+        return None;
+    }
     let weights = group.slot_as(matrix, Form::Packed { packing, transposed });
 
     let is_bias = |&value: &ValueId| graph.weights(value).is_some_and(|shape| shape == [width]);
@@ -71,13 +75,23 @@ fn layer(group: &mut Group, node: &Node) -> Option<Matched> {
     });
     let bias = bias.map(|bias| group.slot_as(bias, Form::Plain));
 
+    // The engine passes over a whole tensor more quickly than a tail does over rows that are part of a vector.
+    let tail = |group: &mut Group, value| Chain { shuns_tensors: width < 8, ..Chain::after(value) }.grow(group);
     // Some exports flatten the rows for Gemm, and put the activation after they are restored.
     let reshaped = group.attempt(|group| {
         let (reshape, reshaped) = group.take_reshape(output)?;
-        chain::after(group, reshaped).filter(|&(_, end)| end != reshaped).map(|tail| (Some(reshape), tail))
+        tail(group, reshaped).filter(|&(_, end)| end != reshaped).map(|tail| (Some(reshape), tail))
     });
-    let (reshape, (tail, output)) = reshaped.or_else(|| Some((None, chain::after(group, output)?)))?;
+    let (reshape, (tail, output)) = reshaped.or_else(|| Some((None, tail(group, output)?)))?;
     Some((Layer { weights, bias, depth, width, packing, tail }, reshape, output))
+}
+
+/// Whether `value` is made by swapping the last two axes, and only for products.
+fn is_transposed(graph: &Graph, value: ValueId) -> bool {
+    let swaps = |order: &[i64]| order.len() >= 2 && order[order.len() - 1] as usize == order.len() - 2;
+    let mut readers = graph.values[value].readers.iter().take(8).map(|&reader| &*graph.nodes[reader].op);
+    graph.producer(value).is_some_and(|node| node.op == "Transpose" && node.integers("perm").is_none_or(swaps))
+        && readers.all(|op| op == "MatMul" || op == "Gemm")
 }
 
 fn scaled(chain: &mut Chain, term: Term, factor: f32) -> Term {

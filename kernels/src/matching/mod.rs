@@ -40,7 +40,7 @@ pub fn plans(graph: &Graph, target: Target) -> Vec<Plan> {
     if graph.nodes.iter().any(|node| is_quantized(&node.op)) {
         return Vec::new();
     }
-    let (mut claimed, mut plans) = (vec![false; graph.nodes.len()], Vec::new());
+    let (mut claimed, mut plans) = (unneeded(graph), Vec::new());
     // The order matters: each leaves the later ones the elementwise nodes that are not its own.
     let matchers: [Matcher; 5] = [attention::spelt_out, attention::operator, norm::any, linear::any, chain::alone];
     for matcher in matchers {
@@ -53,19 +53,38 @@ pub fn plans(graph: &Graph, target: Target) -> Vec<Plan> {
             }
         }
     }
-    // Norms by themselves gain too little to be worth the engine's fusions around them.
-    let has_products = plans.iter().any(|plan| matches!(plan.kernel, Kernel::Linear(_) | Kernel::Attention(_)));
-    if has_products { affordable(graph, plans) } else { Vec::new() }
+    if pay(graph, &plans) { affordable(graph, plans) } else { Vec::new() }
+}
+
+fn weights(graph: &Graph, plan: &Plan) -> usize {
+    let packed = plan.inputs.iter().filter(|input| matches!(input.form, Form::Packed { .. }));
+    packed.filter_map(|input| graph.sizes(input.value)).map(|sizes| sizes.iter().product::<usize>()).sum()
+}
+
+/// Norms by themselves gain nothing, and nor do a few small products in a graph of something else.
+fn pay(graph: &Graph, plans: &[Plan]) -> bool {
+    const FEW_WEIGHTS: usize = 1 << 18;
+    let is_much = 4 * plans.iter().map(|plan| plan.nodes.len()).sum::<usize>() + 16 >= graph.nodes.len();
+    let weights: usize = plans.iter().map(|plan| weights(graph, plan)).sum();
+    plans.iter().any(|plan| matches!(plan.kernel, Kernel::Attention(_)))
+        || weights > if is_much { 0 } else { FEW_WEIGHTS }
+}
+
+/// The nodes that no output depends on. They are left out, so that their place in the order cannot change a group.
+fn unneeded(graph: &Graph) -> Vec<bool> {
+    let mut unneeded = vec![true; graph.nodes.len()];
+    for (id, node) in graph.nodes.iter().enumerate().rev() {
+        let mut outputs = node.outputs.iter().map(|&output| &graph.values[output]);
+        unneeded[id] = !outputs.any(|it| it.is_output || it.readers.iter().any(|&reader| !unneeded[reader]));
+    }
+    unneeded
 }
 
 /// The engine walks the whole graph for each group that it fuses. This keeps the groups with the most weights, and as
 /// many as leave the time of a load in proportion to the model: a step takes about as long as loading 64 weights.
 fn affordable(graph: &Graph, mut plans: Vec<Plan>) -> Vec<Plan> {
     const FREE_STEPS: usize = 500_000;
-    let weights = |plan: &Plan| -> usize {
-        let packed = plan.inputs.iter().filter(|input| matches!(input.form, Form::Packed { .. }));
-        packed.filter_map(|input| graph.sizes(input.value)).map(|sizes| sizes.iter().product::<usize>()).sum()
-    };
+    let weights = |plan: &Plan| weights(graph, plan);
     let most = (FREE_STEPS + plans.iter().map(weights).sum::<usize>() / 64) / graph.nodes.len();
     if plans.len() > most {
         plans.sort_by_cached_key(|plan| std::cmp::Reverse(weights(plan)));

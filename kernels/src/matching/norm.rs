@@ -1,7 +1,7 @@
 //! Layer norm and RMS norm over the last axis, as one operator or spelt out.
 
 use super::{
-    chain::{self, Chain},
+    chain::Chain,
     graph::{Element, Node, NodeId, ValueId},
     group::Group,
 };
@@ -20,7 +20,7 @@ pub fn any(group: &mut Group, id: NodeId) -> Option<Kernel> {
         "ReduceMean" => (true, centered(group, node, x)?),
         _ => (false, over_root_mean_square(group, node, x)?),
     };
-    let (tail, _) = chain::after(group, normalized)?;
+    let (tail, _) = Chain::after(normalized).grow(group)?;
     Some(Kernel::Norm(Norm { input, centers, epsilon, width: None, tail }))
 }
 
@@ -28,6 +28,10 @@ fn operator(group: &mut Group, node: &Node, centers: bool) -> Option<Kernel> {
     let (graph, x) = (group.graph, node.input(0)?);
     let [width] = graph.weights(node.input(1)?)?[..] else { return None };
     if !graph.is_last_axis(x, node.integer("axis").unwrap_or(-1)) || node.integer("stash_type").unwrap_or(1) != 1 {
+        return None;
+    }
+    // Rows shorter than this spend their time on the two sums' last steps, and the engine is quicker.
+    if width < 16 {
         return None;
     }
     let (mut chain, mut result) = (Chain::default(), Term::Head);

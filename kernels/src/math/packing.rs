@@ -6,13 +6,13 @@
 
 use std::ops::Range;
 
-use fearless_simd::prelude::*;
+use fearless_simd::{f32x4, prelude::*};
 
 use super::{
-    Level, MOST_LANES,
+    Level,
     level::vectorized,
     quantize,
-    vector::{load_padded, splat, store, transpose},
+    vector::{CACHE_LINE, load_padded, prefetch, store},
 };
 
 /// The numbers that products are made of.
@@ -159,19 +159,24 @@ fn gather_with<S: Simd>(simd: S, matrix: &Matrix, top: usize, left: usize, out: 
         }
         done = rows;
     } else if row_stride == 1 {
-        done = rows / lanes * lanes;
-        for first in (0..columns).step_by(lanes) {
-            for row in (0..done).step_by(lanes) {
-                let mut square = [splat(simd, 0.0); MOST_LANES];
-                for (column, vector) in (first..).zip(&mut square[..lanes]) {
-                    // The last column stands in for those past it, whose products nobody reads.
-                    let start = corner + row + column.min(columns - 1) * column_stride;
-                    *vector = S::f32s::from_slice(simd, &data[start..start + lanes]);
-                }
-                transpose::<S>(&mut square);
-                let out = &mut out[row * width..][..lanes * width];
-                for (row, vector) in square[..lanes].iter().enumerate() {
-                    store::<S>(*vector, out, row * width + first % width);
+        // Squares of four take the fewest shuffles that cross the halves of a register: none.
+        done = rows / 4 * 4;
+        for first in (0..columns).step_by(4) {
+            // The last column stands in for those past it, whose products nobody reads.
+            let sources =
+                [0, 1, 2, 3].map(|column| &data[corner + (first + column).min(columns - 1) * column_stride..][..done]);
+            for source in sources {
+                // The hardware does not foresee the next panel from reads that go across the rows.
+                (0..done)
+                    .step_by(CACHE_LINE)
+                    .for_each(|at| prefetch(source.as_ptr().wrapping_add(at + width * column_stride)));
+            }
+            for (square, out) in out[..done * width].chunks_exact_mut(4 * width).enumerate() {
+                let vector = |column: usize| f32x4::from_slice(simd, &sources[column][4 * square..][..4]);
+                let (even, odd) = (vector(0).interleave(vector(2)), vector(1).interleave(vector(3)));
+                let (top, bottom) = (even.0.interleave(odd.0), even.1.interleave(odd.1));
+                for (row, vector) in [top.0, top.1, bottom.0, bottom.1].into_iter().enumerate() {
+                    vector.store_slice(&mut out[row * width + first % width / 4 * 4..][..4]);
                 }
             }
         }

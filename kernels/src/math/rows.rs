@@ -3,15 +3,32 @@
 use fearless_simd::prelude::*;
 
 use super::{
-    Level,
+    Level, Matrix,
     functions::exp_of_negative,
     level::vectorized,
-    vector::{load, splat, store, total},
+    vector::{lanes, load, splat, store, total},
 };
 
-/// Writes `row` times `factor`.
-pub fn scale(level: Level, row: &[f32], factor: f32, out: &mut [f32]) {
-    vectorized!(level, _simd => out.iter_mut().zip(row).for_each(|(out, value)| *out = value * factor))
+/// Writes each row of `matrix` times its factor.
+///
+/// # Safety
+/// `out` has as many rows and columns, with these strides, and nothing else uses them.
+pub unsafe fn scale(level: Level, matrix: &Matrix, factors: &[f32], out: *mut f32, strides: [usize; 2]) {
+    let Matrix { data, rows, columns, row_stride, column_stride } = *matrix;
+    vectorized!(level, simd => {
+        let lanes = lanes(simd);
+        let whole = if (column_stride, strides[1]) == (1, 1) { columns / lanes * lanes } else { 0 };
+        for (row, &factor) in factors[..rows].iter().enumerate().filter(|_| columns > 0) {
+            let (from, to) = (&data[row * row_stride..], out.wrapping_add(row * strides[0]));
+            // SAFETY: as the caller promised.
+            unsafe {
+                for at in (0..whole / lanes).map(|vector| vector * lanes) {
+                    (load(simd, from, at) * factor).store_slice(std::slice::from_raw_parts_mut(to.add(at), lanes));
+                }
+                (whole..columns).for_each(|at| *to.add(at * strides[1]) = from[at * column_stride] * factor);
+            }
+        }
+    })
 }
 
 /// Writes `row`, less its mean if `centers`, over its root mean square. `out` is padded to whole vectors.
@@ -29,35 +46,70 @@ fn sum_over<S: Simd>(simd: S, row: &[f32], mean: f32, squares: bool) -> f32 {
     const CHAINS: usize = 4;
     let (lanes, mut sums) = (S::f32s::LEN, [splat(simd, 0.0); CHAINS]);
     let chunks = row.chunks_exact(CHAINS * lanes);
-    let rest = chunks.remainder().iter().map(|value| if squares { (value - mean).powi(2) } else { value - mean });
+    let vectors = chunks.remainder().chunks_exact(lanes);
+    let rest = vectors.remainder().iter().map(|value| if squares { (value - mean).powi(2) } else { value - mean });
     for chunk in chunks {
         for (chain, sum) in sums.iter_mut().enumerate() {
-            let distance = load(simd, chunk, chain * lanes) - mean;
-            *sum = if squares { distance.mul_add(distance, *sum) } else { *sum + distance };
+            *sum = add_distance::<S>(*sum, load(simd, chunk, chain * lanes) - mean, squares);
         }
+    }
+    for vector in vectors {
+        sums[0] = add_distance::<S>(sums[0], load(simd, vector, 0) - mean, squares);
     }
     total::<S>((sums[0] + sums[1]) + (sums[2] + sums[3])) + rest.sum::<f32>()
 }
 
-/// Turns each score into e^(score - the greatest), and gives their sum, by which a softmax divides. The sum is 0 if all
-/// the scores are -inf, and NaN if one is NaN or inf. `scores` is padded with -inf to whole pairs of vectors.
-pub fn exponentiate(level: Level, scores: &mut [f32]) -> f32 {
-    vectorized!(level, simd => exponentiate_with(simd, scores))
+#[inline(always)]
+fn add_distance<S: Simd>(sum: S::f32s, distance: S::f32s, squares: bool) -> S::f32s {
+    if squares { distance.mul_add(distance, sum) } else { sum + distance }
+}
+
+/// Turns each score into e^(score - the greatest of its row), and gives each row's sum, by which a softmax divides.
+/// The sum is 0 if all the scores are -inf, and NaN if one is NaN or inf. Row `r` has `len(r)` scores, and gets zeros
+/// from there to `pitch`, which is whole vectors.
+pub fn exponentiate(level: Level, scores: &mut [f32], pitch: usize, len: impl Fn(usize) -> usize, sums: &mut [f32]) {
+    // Each step goes over all the rows, so that one's wait for its result hides behind the work of the next.
+    vectorized!(level, simd => {
+        for (row, (scores, greatest)) in scores.chunks_exact_mut(pitch.max(1)).zip(&mut *sums).enumerate() {
+            *greatest = pad_and_find_greatest(simd, scores, len(row));
+        }
+        for (row, (scores, sum)) in scores.chunks_exact_mut(pitch.max(1)).zip(sums).enumerate() {
+            *sum = exponentiate_row(simd, scores, len(row), *sum);
+        }
+    })
+}
+
+/// Fills the last vector with -inf. A NaN that the maximum loses comes back through its own term.
+#[inline(always)]
+fn pad_and_find_greatest<S: Simd>(simd: S, scores: &mut [f32], len: usize) -> f32 {
+    let (lanes, mut greatest) = (S::f32s::LEN, [splat(simd, f32::MIN); 2]);
+    let whole = len / lanes * lanes;
+    let pairs = scores[..whole].chunks_exact(2 * lanes);
+    if !pairs.remainder().is_empty() {
+        greatest[0] = greatest[0].max(load(simd, pairs.remainder(), 0));
+    }
+    for pair in pairs {
+        greatest = [greatest[0].max(load(simd, pair, 0)), greatest[1].max(load(simd, pair, lanes))];
+    }
+    if whole < len {
+        let is_score = S::f32s::from_fn(simd, |lane| lane as f32).simd_lt((len - whole) as f32);
+        let last = is_score.select(load(simd, scores, whole), splat(simd, f32::NEG_INFINITY));
+        store::<S>(last, scores, whole);
+        greatest[1] = greatest[1].max(last);
+    }
+    greatest[0].max(greatest[1]).reduce_max()
 }
 
 #[inline(always)]
-fn exponentiate_with<S: Simd>(simd: S, scores: &mut [f32]) -> f32 {
-    let lanes = S::f32s::LEN;
-    let mut greatest = [splat(simd, f32::MIN); 2];
-    for pair in scores.chunks_exact(2 * lanes) {
-        greatest = [greatest[0].max(load(simd, pair, 0)), greatest[1].max(load(simd, pair, lanes))];
-    }
-    // A NaN that this loses comes back through its own term.
-    let greatest = greatest[0].max(greatest[1]).reduce_max();
+fn exponentiate_row<S: Simd>(simd: S, scores: &mut [f32], len: usize, greatest: f32) -> f32 {
     // One chain of sums, so that each lane's terms stay together however far padding shifts them.
-    let mut sum = splat(simd, 0.0);
-    for vector in scores.chunks_exact_mut(lanes) {
-        let term = exp_of_negative(simd, load(simd, vector, 0) - greatest);
+    let (lanes, mut sum) = (S::f32s::LEN, splat(simd, 0.0));
+    for (index, vector) in scores.chunks_exact_mut(lanes).enumerate() {
+        let term = if index * lanes < len {
+            exp_of_negative(simd, load(simd, vector, 0) - greatest)
+        } else {
+            splat(simd, 0.0)
+        };
         store::<S>(term, vector, 0);
         sum += term;
     }

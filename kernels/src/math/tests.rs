@@ -184,11 +184,12 @@ fn attend(level: Level, format: Format, scores: &[f32], values: &[f32], [before,
     let packing = Packing::one_block(level, format, len);
     let (pitch, across) = (len.next_multiple_of(packing.width()), size.next_multiple_of(packing.width()));
     let mut weights = [vec![-1e4; before], scores.to_vec(), vec![f32::MIN; after]].concat();
-    weights.resize(pitch, f32::NEG_INFINITY);
+    weights.resize(pitch, f32::NAN);
+    let mut sum = [f32::NAN];
+    exponentiate(level, &mut weights, pitch, |_| len, &mut sum);
     let data = [vec![1e20; before * size], values.to_vec(), vec![-1e20; after * size]].concat();
     let values = Matrix { data: &data, rows: len, columns: size, row_stride: size, column_stride: 1 };
-    let (sum, mut panels) =
-        (exponentiate(level, &mut weights), vec![f32::NAN; across / packing.width() * packing.panel_len()]);
+    let ([sum], mut panels) = (sum, vec![f32::NAN; across / packing.width() * packing.panel_len()]);
     if format == Format::Float {
         packing.pack(&values, 0, &mut panels);
     } else {

@@ -10,7 +10,11 @@ use std::{
 
 use fearless_simd::prelude::*;
 
-use super::{Format, MOST_LANES, Packing, level::with_token, vector::splat};
+use super::{
+    Format, MOST_LANES, Packing,
+    level::with_token,
+    vector::{CACHE_LINE, prefetch, splat},
+};
 
 /// The left side of a product: floats as they are, or quantized rows.
 #[derive(Clone, Copy)]
@@ -42,7 +46,6 @@ impl<'a> Columns<'a> {
 const MOST_ROWS: usize = 6;
 /// The words of depth between prefetches. One at every step would slow the integers by a tenth.
 const STRETCH: usize = 32;
-const CACHE_LINE: usize = 16;
 const MOST_VECTORS: usize = 8;
 static NO_BIAS: [f32; MOST_VECTORS * MOST_LANES] = [0.0; _];
 
@@ -348,16 +351,22 @@ impl Tile {
             self.ahead = self.ahead.wrapping_add(CACHE_LINE);
         }
         for word in words {
-            let mut columns = [splat(simd, 0.0); V];
-            for (vector, loaded) in columns.iter_mut().enumerate() {
-                // SAFETY: as the caller promised.
-                *loaded = unsafe { self.column(simd, self.columns, vector) };
-            }
-            for (row, sums) in rows.iter().zip(&mut *sums) {
-                // SAFETY: as above.
-                let row = splat(simd, unsafe { *row.add(word) });
-                for (sum, column) in sums.iter_mut().zip(columns) {
-                    *sum = P::add(simd, *sum, row, column);
+            let (mut left, mut right) = ([splat(simd, 0.0); R], [splat(simd, 0.0); V]);
+            // The shorter side stays in registers while the other goes by.
+            let (outer, inner) = if V > R { (V, R) } else { (R, V) };
+            for a in 0..outer {
+                for b in 0..inner {
+                    let (row, vector) = if V > R { (b, a) } else { (a, b) };
+                    // SAFETY: as the caller promised.
+                    unsafe {
+                        if vector == 0 {
+                            left[row] = splat(simd, *rows[row].add(word));
+                        }
+                        if row == 0 {
+                            right[vector] = self.column(simd, self.columns, vector);
+                        }
+                    }
+                    sums[row][vector] = P::add(simd, sums[row][vector], left[row], right[vector]);
                 }
             }
             self.columns = self.columns.wrapping_add(self.column_stride);
@@ -379,13 +388,4 @@ impl Tile {
 unsafe fn vector_at<S: Simd>(simd: S, start: *const f32) -> S::f32s {
     // SAFETY: as the caller promised.
     S::f32s::from_slice(simd, unsafe { from_raw_parts(start, S::f32s::LEN) })
-}
-
-#[inline(always)]
-fn prefetch(_address: *const f32) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch never faults, whatever the address.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(_address.cast())
-    };
 }

@@ -57,14 +57,14 @@ pub fn total<S: Simd>(vector: S::f32s) -> f32 {
     sums[0]
 }
 
-/// Transposes the square that the first vectors make.
+/// In floats.
+pub const CACHE_LINE: usize = 16;
+
 #[inline(always)]
-pub fn transpose<S: Simd>(square: &mut [S::f32s; MOST_LANES]) {
-    let half = S::f32s::LEN / 2;
-    for _ in 0..S::f32s::LEN.ilog2() {
-        let before = *square;
-        for pair in 0..half {
-            (square[2 * pair], square[2 * pair + 1]) = before[pair].interleave(before[pair + half]);
-        }
-    }
+pub fn prefetch(_address: *const f32) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults, whatever the address.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(_address.cast())
+    };
 }

@@ -1,6 +1,7 @@
 //! The kernels: what each claimed group of nodes does at a run. Shapes are worked out here, not when matching.
 
 mod attention;
+mod heads;
 mod layout;
 mod linear;
 mod map;

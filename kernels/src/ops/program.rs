@@ -40,6 +40,12 @@ impl Sketch {
         self.as_gelu(result).map_or(result, |x| self.call(Function::Gelu, &[x]))
     }
 
+    pub fn is_costly(&self) -> bool {
+        self.calls
+            .iter()
+            .any(|call| matches!(call.0, Function::Erf | Function::Tanh | Function::Sigmoid | Function::Gelu))
+    }
+
     fn terms_of(&self, result: Term, function: Function) -> Option<&[Term]> {
         let Term::Result(index) = result else { return None };
         (self.calls[index].0 == function).then(|| &*self.calls[index].1)
@@ -219,8 +225,10 @@ impl Bound<'_> {
 
     /// Runs on `head`, and leaves the result there.
     pub fn run_in_place(&self, strip: &Strip, head: &mut [f32], spare: &mut [f32]) {
-        // SAFETY: with no output, only `head` and `spare` are written.
-        unsafe { self.run(strip, head, spare, None) }
+        if !self.program.instructions.is_empty() {
+            // SAFETY: with no output, only `head` and `spare` are written.
+            unsafe { self.run(strip, head, spare, None) }
+        }
     }
 
     /// Runs on `head`, and writes the result to its place in an output whose rows have this width.
@@ -240,7 +248,8 @@ impl Bound<'_> {
             Operand { start, pitch: strip.pitch, repeats: false }
         };
         let place = out.map_or(register(0), |(out, width)| Operand {
-            start: out.corner(strip, width),
+            start: out
+                .span(strip.rows.start * width + strip.columns.start..(strip.rows.end - 1) * width + strip.columns.end),
             pitch: width,
             repeats: false,
         });

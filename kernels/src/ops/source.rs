@@ -66,8 +66,8 @@ pub struct View<'a> {
 /// A stack of matrices.
 pub struct Matrices<'a> {
     data: Cow<'a, [f32]>,
-    pub starts: Walk,
-    sizes: [usize; 2],
+    starts: Walk,
+    pub sizes: [usize; 2],
     pub strides: [usize; 2],
 }
 

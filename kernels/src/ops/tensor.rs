@@ -1,10 +1,9 @@
 //! A kernel's inputs and its output.
 
-use std::{marker::PhantomData, ptr::NonNull};
+use std::{marker::PhantomData, ops::Range, ptr::NonNull};
 
 use smallvec::SmallVec;
 
-use super::program::Strip;
 use crate::{Error, Result, error::fail};
 
 pub type Shape = SmallVec<[usize; 6]>;
@@ -54,7 +53,7 @@ pub fn zeros(len: usize) -> Result<Vec<f32>> {
 /// Floats that several threads write, each in places of its own.
 pub struct Output<'a>(NonNull<[f32]>, PhantomData<&'a mut [f32]>);
 
-// SAFETY: the only access is `part`, whose callers keep their parts apart.
+// SAFETY: all access is unsafe, and those who write keep their places apart.
 unsafe impl Sync for Output<'_> {}
 
 impl<'a> Output<'a> {
@@ -62,11 +61,11 @@ impl<'a> Output<'a> {
         Self(floats.into(), PhantomData)
     }
 
-    /// Where a strip starts, if rows have this `width`. All of the strip is within the floats.
+    /// Checks that `range` is within the floats, and gives where it starts.
     #[inline]
-    pub fn corner(&self, strip: &Strip, width: usize) -> *mut f32 {
-        assert!(strip.columns.end <= width && strip.rows.end * width <= self.0.len());
-        self.0.cast::<f32>().as_ptr().wrapping_add(strip.rows.start * width + strip.columns.start)
+    pub fn span(&self, range: Range<usize>) -> *mut f32 {
+        assert!(range.start <= range.end && range.end <= self.0.len());
+        self.0.cast::<f32>().as_ptr().wrapping_add(range.start)
     }
 
     /// # Safety
@@ -74,8 +73,7 @@ impl<'a> Output<'a> {
     #[inline]
     #[expect(clippy::mut_from_ref, reason = "that is its purpose")]
     pub unsafe fn part(&self, start: usize, len: usize) -> &mut [f32] {
-        assert!(start + len <= self.0.len());
         // SAFETY: it is within the floats, and the caller keeps it to itself.
-        unsafe { std::slice::from_raw_parts_mut(self.0.cast::<f32>().as_ptr().add(start), len) }
+        unsafe { std::slice::from_raw_parts_mut(self.span(start..start + len), len) }
     }
 }

@@ -73,7 +73,10 @@ def bench(
         (*it[:3], *(f"{ms:.3f}" for ms in it[3:6]), f"{it.rows_per_second:,.0f}") for it in results
     ]
     heads = ("provider", "threads", "batch", "p50 ms", "p90 ms", "p99 ms", "rows/s")
-    advice = [("For latency:", _code(quickest, chosen)), ("For throughput:", _code(busiest, chosen))]
+    advice = [
+        ("For latency:", _code(quickest, chosen)),
+        ("For throughput:", _code(busiest, chosen)),
+    ]
     if busiest.batch > least:
         advice.append(("", f"with {busiest.batch} rows a run, or in a corten.Batcher"))
     facts = {

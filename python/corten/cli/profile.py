@@ -63,7 +63,13 @@ def profile(
 ) -> None:
     """Show where a model's time goes, by operator and by node."""
     session, summary, inputs = profiled(
-        model, runs, sources, providers=providers, intra_threads=threads, precision=precision, kernels=kernels
+        model,
+        runs,
+        sources,
+        providers=providers,
+        intra_threads=threads,
+        precision=precision,
+        kernels=kernels,
     )
     if html:
         from .page import page

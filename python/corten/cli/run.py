@@ -39,7 +39,9 @@ def run(
     """Run a model once, and show or save its outputs. With no files, the inputs are made up."""
     from . import feed
 
-    session = Session(model, providers=providers, intra_threads=threads, precision=precision, kernels=kernels)
+    session = Session(
+        model, providers=providers, intra_threads=threads, precision=precision, kernels=kernels
+    )
     names = list(only or session.output_names)
     if unknown := [name for name in names if name not in session.output_names]:
         raise InputError(f"the model has no output {unknown[0]!r}; it has {session.output_names}")
