@@ -186,7 +186,7 @@ def main() -> None:
     cores = len(os.sched_getaffinity(0))
     peak = cores * float(subprocess.check_output(built("peak")))
     print(f"\nThe peak of {cores} cores is {peak / 1e9:.0f} GFLOP/s in float32.")
-    print("The kernels' level is", corten._corten.kernel_level("highest"), "by default.")
+    print("The kernels' level is", corten._corten.kernel_level(), "by default.")
     cases = TARGETED | {"distilgpt2, a step": DECODING}
     *results, decoding = table("Transformers", cases, peak, with_rivals=True)
     targets(results, decoding)

@@ -2,7 +2,7 @@
 //!
 //! This crate is corten's core and holds no Python; the `python` feature adds the PyO3 classes. A model goes from a
 //! [`Source`] to a [`Session`], and each run is a [`Call`]: feed it, run it, read its outputs. A [`Batcher`] merges
-//! the calls of many callers.
+//! the calls of many callers. Transformers run on corten's own kernels; see [`Precision`] and [`Kernels`].
 
 pub mod batch;
 pub mod cache;

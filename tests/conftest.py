@@ -35,7 +35,7 @@ def levels():
     for name in ("avx512", "avx2", "neon"):
         with pytest.MonkeyPatch.context() as patch, contextlib.suppress(corten.ConfigError):
             patch.setenv("CORTEN_KERNEL_LEVEL", name)
-            yield corten._corten.kernel_level("highest")
+            yield corten._corten.kernel_level()
 
 
 LEVELS = [*levels()]

@@ -16,20 +16,15 @@ pub struct Target {
     pub bits: Bits,
 }
 
-impl Target {
-    /// `None` where the engine is left to run everything: at a level that has not been timed against it, or one that
-    /// is narrower than the engine's own.
-    pub fn for_this_cpu(bits: Bits) -> Option<Self> {
-        let level = Level::available().next()?;
-        let pays = match level.name() {
-            // Integers have twice the rate of floats here, a margin that needs no timing.
-            "avx512" => bits < Bits::Float32,
-            "avx2" => !engine_has_avx512(),
-            _ => false,
-        };
-        pays.then_some(Self { level, bits })
+impl Level {
+    /// The one to use by default: this CPU's widest, if it has been timed against the engine and beats it. AVX-512 and
+    /// NEON have not been timed.
+    pub fn proven() -> Option<Self> {
+        Self::available().next().filter(|level| level.name() == "avx2" && !engine_has_avx512())
     }
+}
 
+impl Target {
     /// The format of a layer's products. A small one would spend more on converting its input than it saved.
     pub(crate) fn format(self, depth: usize, width: usize) -> Format {
         match self.bits {
@@ -45,7 +40,7 @@ impl Target {
     }
 }
 
-/// The first CPUs with AVX-512 lack parts of it that the level needs, and the engine does not.
+/// The first CPUs with AVX-512 lack parts that corten's level needs. The engine uses it there, and would beat AVX2.
 fn engine_has_avx512() -> bool {
     #[cfg(target_arch = "x86_64")]
     return is_x86_feature_detected!("avx512f");

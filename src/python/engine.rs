@@ -115,8 +115,8 @@ pub fn tiny_model() -> Vec<u8> {
     crate::model::fresh::one_node("Relu", true, Vec::new())
 }
 
-/// The instruction set of corten's kernels at this precision, or `None` if the engine runs everything.
+/// The instruction set of corten's kernels, or `None` if the engine runs everything.
 #[pyfunction]
-pub fn kernel_level(precision: &Bound<'_, PyAny>) -> PyResult<Option<&'static str>> {
-    Ok(read::<crate::Precision>("precision", precision)?.kernel_level()?)
+pub fn kernel_level() -> PyResult<Option<&'static str>> {
+    Ok(crate::session::kernel_level()?)
 }

@@ -21,30 +21,27 @@ pub(super) fn target(model: &Model, options: &Options) -> Result<Option<Target>>
     if !is_allowed || !model.nodes().iter().any(|node| ANCHORS.iter().any(|op| node.op_type == op.as_bytes())) {
         return Ok(None);
     }
-    target_at(options.precision)
-}
-
-impl Precision {
-    /// The instruction set of corten's kernels on this CPU, or `None` if the engine runs everything.
-    pub fn kernel_level(self) -> Result<Option<&'static str>> {
-        Ok(target_at(self)?.map(|target| target.level.name()))
-    }
-}
-
-fn target_at(precision: Precision) -> Result<Option<Target>> {
-    let bits = match precision {
+    let bits = match options.precision {
         Precision::Highest => Bits::Float32,
         Precision::High => Bits::Sixteen,
         Precision::Medium => Bits::Eight,
     };
-    let Some(name) = env::var_os(LEVEL_VARIABLE).filter(|name| !name.is_empty()) else {
-        return Ok(Target::for_this_cpu(bits));
+    Ok(level()?.map(|level| Target { level, bits }))
+}
+
+/// The instruction set of corten's kernels in this process, or `None` if the engine runs everything.
+pub fn kernel_level() -> Result<Option<&'static str>> {
+    Ok(level()?.map(Level::name))
+}
+
+fn level() -> Result<Option<Level>> {
+    let Some(name) = env::var_os(LEVEL_VARIABLE).filter(|name| !name.is_empty()) else { return Ok(Level::proven()) };
+    let Some(level) = Level::available().find(|level| name == level.name()) else {
+        fail!(
+            Config,
+            "{LEVEL_VARIABLE} is {name:?}, but this CPU has only [{}]",
+            quoted(Level::available().map(Level::name))
+        )
     };
-    match Level::available().find(|level| name == level.name()) {
-        Some(level) => Ok(Some(Target { level, bits })),
-        None => {
-            let available = quoted(Level::available().map(Level::name));
-            fail!(Config, "{LEVEL_VARIABLE} is {name:?}, but this CPU has only [{available}]")
-        }
-    }
+    Ok(Some(level))
 }

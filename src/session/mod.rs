@@ -18,6 +18,7 @@ use std::sync::{Arc, Mutex};
 
 use arc_swap::ArcSwapOption;
 pub use empty_sequence::empty_sequence;
+pub use kernels::kernel_level;
 pub(crate) use loaded::Loaded;
 pub use options::{Customize, Kernels, OptimizationLevel, Options, Place, Precision};
 pub(crate) use router::Instance;

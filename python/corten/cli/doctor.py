@@ -1,12 +1,10 @@
 import os
 import platform
 import sys
-from typing import get_args
 
 import click
 
 from .. import Error, Session, __version__, devices, engine_info
-from .._builder import Precision
 from .._corten import allowed_cores, cache_entries, kernel_level, tiny_model
 from .._text import table
 from . import arguments
@@ -22,7 +20,7 @@ def doctor(as_json: bool) -> None:
     engine, hardware = engine_info(), devices()
     problems = {name: _problem(name) for name in _PROVIDERS}
     cache, _ = cache_entries(None, False)
-    kernels = {precision: kernel_level(precision) for precision in get_args(Precision)}
+    kernels = kernel_level()
     facts = {
         "corten": __version__,
         "python": platform.python_version(),
@@ -37,7 +35,7 @@ def doctor(as_json: bool) -> None:
         ("corten", f"{__version__} on Python {platform.python_version()}"),
         ("engine", f"ONNX Runtime {engine.version} ({engine.origin}), {engine.path}"),
         ("cores allowed", f"{allowed_cores()}, of the machine's {os.cpu_count()} CPUs"),
-        ("kernels", ", ".join(f"{level or 'the engine'} at {at}" for at, level in kernels.items())),
+        ("kernels", f"corten's own, for {kernels}" if kernels else "the engine's, on this CPU"),
         ("cache", cache),
     ]
     providers = [("", name, why or "works") for name, why in problems.items()]
