@@ -37,7 +37,9 @@ def test_each_option_by_keyword_and_by_builder(name):
     ):
         assert session.config[name] == CHANGED[name]
         expected = peer.outputs(MODEL, INPUTS)["y"]
-        np.testing.assert_allclose(session.run(INPUTS)["y"], expected, rtol=1e-5)
+        np.testing.assert_allclose(
+            session.run(INPUTS)["y"], expected, rtol=1e-3 if name == "precision" else 1e-5
+        )
 
 
 def test_config_is_the_keywords_and_each_has_a_builder_method():
