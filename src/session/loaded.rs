@@ -10,7 +10,7 @@ use std::{
 };
 
 use super::{
-    Instance, Kernels, Options, Signature,
+    Instance, Kernels, Options, Place, Signature,
     load::{Loader, Opened},
     router::{Router, Twin},
 };
@@ -70,8 +70,9 @@ impl Loaded {
             false => (load(), model.clone()),
         };
         let (Opened { instance, providers, fused }, signature) = loaded?;
-        // The twin must do the same arithmetic.
-        let options = Options { kernels: if fused.is_empty() { Kernels::Engine } else { options.kernels }, ..options };
+        // The twin must do the same arithmetic. With a cache it gets that from the same entry, so the key must stay.
+        let without_kernels = fused.is_empty() && options.cache == Place::Off;
+        let options = Options { kernels: if without_kernels { Kernels::Engine } else { options.kernels }, ..options };
         let (cpu_only, profiler) = (options.is_cpu_only(), Profiler::new(&options.profiling, fused)?);
         let threads_are_ours = given.intra_threads == 0
             && options.intra_threads > 1

@@ -1,10 +1,12 @@
 """The rest of a session, with corten's kernels in it."""
 
 import json
+import os
 import pickle
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -95,6 +97,13 @@ def test_the_twin_and_a_fork_give_the_same_bits():
             list(pool.map(check, range(2000)))
         in_fork(check)
     """)
+
+
+def test_the_twin_shares_the_cache_entry_of_a_model_that_is_left_to_the_engine(cache):
+    session, x = corten.Session(models.powers(), cache=True), np.eye(96, dtype="f4")
+    with ThreadPoolExecutor(os.cpu_count() + 2) as pool:
+        list(pool.map(session.run, [x] * 600))
+    assert len([*cache.glob("optimized/" + "?" * 32)]) == 1
 
 
 def test_initializers_replace_packed_weights_and_an_overridable_one_is_not_packed():
