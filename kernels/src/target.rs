@@ -17,10 +17,10 @@ pub struct Target {
 }
 
 impl Level {
-    /// The one to use by default: this CPU's widest, if it has been timed against the engine and beats it. AVX-512 and
-    /// NEON have not been timed.
+    /// The one to use by default: this CPU's widest, if it has been timed against the engine and beats it. NEON has
+    /// not been timed.
     pub fn proven() -> Option<Self> {
-        Self::available().next().filter(|level| level.name() == "avx2" && !engine_has_avx512())
+        Self::available().next().filter(|level| level.name() == if engine_has_avx512() { "avx512" } else { "avx2" })
     }
 }
 
@@ -29,14 +29,20 @@ impl Target {
     pub(crate) fn format(self, depth: usize, width: usize) -> Format {
         match self.bits {
             _ if depth < 32 || width < 48 => Format::Float,
-            Bits::Eight if depth >= 128 && self.level.has_bytes() => Format::Byte,
-            _ => self.attention_format(),
+            Bits::Eight if depth >= 128 => self.level.bytes().unwrap_or(Format::Short),
+            Bits::Float32 => Format::Float,
+            _ => Format::Short,
         }
     }
 
-    /// Attention's weights need 16 bits.
-    pub(crate) fn attention_format(self) -> Format {
-        if self.bits == Bits::Float32 { Format::Float } else { Format::Short }
+    /// Those of attention's products with the keys and with the values. Its weights need 16 bits.
+    pub(crate) fn attention_formats(self, depth: usize) -> [Format; 2] {
+        match self.bits {
+            Bits::Float32 => [Format::Float; 2],
+            // A shallow product would be padded, and AVX2's bytes take too long to convert.
+            Bits::Eight if depth >= 64 && self.level.bytes() == Some(Format::Byte) => [Format::Byte, Format::Short],
+            _ => [Format::Short; 2],
+        }
     }
 }
 

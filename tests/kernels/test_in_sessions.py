@@ -144,7 +144,7 @@ def test_weights_are_held_once_in_the_bytes_of_their_precision(tmp_path):
     """,
         cwd=tmp_path,
     )
-    has_bytes = corten._corten.kernel_level() == "avx2"
+    has_bytes = corten._corten.kernel_level() != "neon"
     expected = [64, 0, 32, 16 if has_bytes else 0, 0]
     assert [*map(float, shown.split())] == pytest.approx(expected, abs=4)
 

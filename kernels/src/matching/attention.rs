@@ -7,7 +7,8 @@ use super::{
     group::Group,
 };
 use crate::{
-    math::{Format, Function},
+    Bits, Target,
+    math::Function,
     ops::{Attention, Kernel, Operator, Program, Shape, Source, Step, Term},
 };
 
@@ -86,7 +87,7 @@ fn around(group: &mut Group, inputs: [ValueId; 3], middle: Middle, mut result: V
     // A cache of keys is read by few queries, so converting it would cost more than integers save.
     let moved = MOVES.into_iter().filter(|&op| op != "Concat").chain(["Mul", "Div"]).collect::<Vec<_>>();
     let has_cache = graph.producer(graph.origin(inputs[2], &moved)).is_none_or(|node| node.op == "Concat");
-    let format = if has_cache { Format::Float } else { group.target.attention_format() };
+    let target = if has_cache { Target { bits: Bits::Float32, ..group.target } } else { group.target };
     Some(Kernel::Attention(Box::new(Attention {
         sources,
         operator,
@@ -95,7 +96,7 @@ fn around(group: &mut Group, inputs: [ValueId; 3], middle: Middle, mut result: V
         zeroes_nan,
         transpose,
         reshape,
-        format,
+        target,
     })))
 }
 

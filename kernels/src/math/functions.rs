@@ -59,14 +59,22 @@ unsafe fn apply_with<S: Simd>(
     len: usize,
 ) {
     let lanes = S::f32s::LEN;
-    let masks = operands.map(|operand| if operand.repeats { 0 } else { usize::MAX });
     macro_rules! each {
         (|$($name:ident @ $place:literal),+| $result:expr) => {
+            // Most calls have no constant, and are twice as quick without the arithmetic for one.
+            if $(operands[$place].repeats)||+ {
+                let masks = operands.map(|operand| if operand.repeats { 0 } else { usize::MAX });
+                each!(masks, |$($name @ $place),+| $result)
+            } else {
+                each!([usize::MAX; 3], |$($name @ $place),+| $result)
+            }
+        };
+        ($masks:expr, |$($name:ident @ $place:literal),+| $result:expr) => {
             for row in 0..rows {
                 for at in (0..len.div_ceil(lanes)).map(|vector| vector * lanes) {
                     // SAFETY: as the caller promised. Each slice is gone before the next is made.
                     unsafe {
-                        $(let $name = operands[$place].start.add(row * operands[$place].pitch + (at & masks[$place]));
+                        $(let $name = operands[$place].start.add(row * operands[$place].pitch + (at & $masks[$place]));
                         let $name = S::f32s::from_slice(simd, std::slice::from_raw_parts($name, lanes));)+
                         $result.store_slice(std::slice::from_raw_parts_mut(out.start.add(row * out.pitch + at), lanes));
                     }
@@ -138,17 +146,17 @@ fn gelu<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
 
 #[inline(always)]
 fn sigmoid<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
-    let small = exp_of_negative(simd, -x.abs());
+    let small = exp_of_negative(simd, -x.abs(), -86.0);
     x.simd_lt(0.0).select(small, splat(simd, 1.0)) / (small + 1.0)
 }
 
-/// e^x for x ≤ 0. It is exactly 0 where it would be subnormal, so that a masked key adds nothing to a sum.
+/// e^x for x ≤ 0. It is exactly 0 below `least`, which is -86 or more.
 #[inline(always)]
-pub(super) fn exp_of_negative<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
+pub(super) fn exp_of_negative<S: Simd>(simd: S, x: S::f32s, least: f32) -> S::f32s {
     const EXPONENT_BIAS: f32 = 127.0;
     const NEAR_ZERO: [f32; 6] = [1.0, 0.9999997, 0.4999915, 0.16667636, 0.04189793, 0.008290315];
     let biased = x.mul_add(LOG2_E, ROUNDER + EXPONENT_BIAS);
     let remainder = (biased - (ROUNDER + EXPONENT_BIAS)).mul_add(-LN_2, x);
     let power_of_two = S::f32s::from_bits(biased.to_bits() << 23);
-    x.simd_lt(-86.0).select(splat(simd, 0.0), polynomial(simd, &NEAR_ZERO, remainder) * power_of_two)
+    x.simd_lt(least).select(splat(simd, 0.0), polynomial(simd, &NEAR_ZERO, remainder) * power_of_two)
 }

@@ -44,9 +44,13 @@ impl Level {
         }
     }
 
-    /// Whether it has 8-bit products. They need an instruction of the level's own, and so a CPU to time it on.
-    pub(crate) fn has_bytes(self) -> bool {
-        self.lanes() == 8
+    /// Its 8-bit products. They need an instruction of the level's own, and so a CPU to time it on.
+    pub(crate) fn bytes(self) -> Option<super::Format> {
+        match self.lanes() {
+            16 => Some(super::Format::Byte),
+            8 => Some(super::Format::ByteRuns),
+            _ => None,
+        }
     }
 
     /// The floats in a vector.

@@ -3,8 +3,10 @@
 mod functions;
 mod level;
 mod packing;
+mod products;
 mod quantize;
 mod rows;
+mod softmax;
 #[cfg(test)]
 mod tests;
 mod tile;
@@ -13,9 +15,10 @@ mod vector;
 pub use functions::{Function, Operand, apply};
 pub use level::Level;
 pub use packing::{Format, Matrix, Packing};
-pub use quantize::{pack_values, quantize_rows, quantize_weighted};
-pub use rows::{exponentiate, normalize, scale};
-pub use tile::{Columns, Rows, multiply};
+pub use quantize::{pack_values, quantize_rows};
+pub use rows::{normalize, scale};
+pub use softmax::{Quantized, SOFTMAX_ROWS, exponentiate};
+pub use tile::{Columns, Rows, Wanted, multiply, multiply_into};
 
 /// The floats in the widest vector. A buffer with a multiple of this length suits every level.
 pub const MOST_LANES: usize = 16;

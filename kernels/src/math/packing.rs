@@ -21,6 +21,8 @@ pub enum Format {
     Float,
     Short,
     Byte,
+    /// Bytes for AVX2, which can only sum them in 16 bits.
+    ByteRuns,
 }
 
 /// A matrix of floats with any strides.
@@ -46,12 +48,20 @@ pub struct Packing {
 }
 
 impl Format {
+    /// The depth that one vector of words holds.
+    fn group(self, level: Level) -> usize {
+        match self {
+            Self::Float => 1,
+            Self::Short => 2 * level.lanes(),
+            Self::Byte | Self::ByteRuns => 4 * level.lanes(),
+        }
+    }
+
     /// A longer block of floats would leave the cache, and one of integers would be scaled more coarsely.
     pub(super) const fn longest_block(self) -> usize {
         match self {
-            Self::Float => 768,
-            Self::Short => 256,
-            Self::Byte => 384,
+            Self::Float | Self::Short => 256,
+            Self::Byte | Self::ByteRuns => 384,
         }
     }
 }
@@ -60,18 +70,14 @@ impl Packing {
     /// The blocks, and so the order of the sums, follow from the depth alone.
     pub fn new(level: Level, format: Format, depth: usize) -> Self {
         let whole = Self::one_block(level, format, depth);
-        let longest = format.longest_block();
-        let block = whole.depth.div_ceil(whole.depth.div_ceil(longest).max(1)).max(1).next_multiple_of(32);
+        let block = whole.depth.div_ceil(whole.depth.div_ceil(format.longest_block()).max(1)).max(1);
+        let block = block.next_multiple_of(format.group(level).max(32));
         Self { block, block_count: whole.depth.div_ceil(block).max(1), ..whole }
     }
 
     /// For a sum over keys, whose order must not depend on where padding puts them.
     pub fn one_block(level: Level, format: Format, depth: usize) -> Self {
-        let depth = depth.next_multiple_of(match format {
-            Format::Float => 1,
-            Format::Short => 2 * level.lanes(),
-            Format::Byte => 4 * level.lanes(),
-        });
+        let depth = depth.next_multiple_of(format.group(level));
         Self { level, format, depth, block: depth.max(1), block_count: 1 }
     }
 
@@ -96,7 +102,8 @@ impl Packing {
         match self.format {
             Format::Float => (depth, depth),
             Format::Short => (1 + depth / 2, 1 + depth / 2),
-            Format::Byte => (1 + self.width() + depth / 4, 1 + depth / 4),
+            Format::Byte => (1 + depth / 4, 2 + depth / 4),
+            Format::ByteRuns => (1 + self.width() + depth / 4, 1 + depth / 4),
         }
     }
 
@@ -128,7 +135,7 @@ impl Packing {
                 } else {
                     floats.resize(block.len() * width, 0.0);
                     gather(self.level, matrix, block.start, panel * width, &mut floats);
-                    quantize::panel(self.level, self.format, &floats, out);
+                    quantize::panel(self.level, self.format, &mut floats, out);
                 }
             }
             start += len;

@@ -23,7 +23,7 @@ const BYTE_MOST: f32 = 127.0;
 /// Each half of a row has a step of its own: a whole number of these, as shares of the block's largest magnitude. That
 /// number is at most 2^12, so the block's sum fits 32 bits.
 const BYTE_STEP: f32 = 1.0 / 130_000.0;
-/// The instruction takes one side unsigned, so this is added to the columns. The start of each sum takes it off.
+/// The instructions take one side unsigned, so this is added to it. The start of each sum takes it off.
 const BYTE_OFFSET: i16 = 128;
 
 /// Attention's values are at most this, and its weights sum to at most 2^18.
@@ -58,30 +58,50 @@ fn parts<S: Simd, const PARTS: usize>(simd: S, values: &[f32], stride: usize) ->
     parts
 }
 
+/// The four vectors of a word of bytes, through Hadamard's transform. If both sides of a product take it, the product
+/// is four times what it was. An outlier is spread over the four, which halves the error that it causes in the rest.
+#[inline(always)]
+fn mixed<S: Simd>(simd: S, values: &[f32], stride: usize) -> [S::f32s; 4] {
+    let [a, b, c, d] = parts(simd, values, stride);
+    let [a, b, c, d] = [a + b, a - b, c + d, c - d];
+    [a + c, b + d, a - c, b - d]
+}
+
 /// Quantizes a block of a panel. A word holds rows that are a vector's length apart, as in [`quantize_rows`].
-pub(super) fn panel(level: Level, format: Format, floats: &[f32], out: &mut [f32]) {
+pub(super) fn panel(level: Level, format: Format, floats: &mut [f32], out: &mut [f32]) {
     vectorized!(level, simd => for side in [0, level.lanes()] {
         match format {
-            Format::Byte => columns::<_, 4>(simd, floats, side, out),
-            _ => columns::<_, 2>(simd, floats, side, out),
+            Format::Byte | Format::ByteRuns => columns::<_, 4>(simd, format, floats, side, out),
+            _ => columns::<_, 2>(simd, format, floats, side, out),
         }
     })
 }
 
 /// Quantizes the vector of columns that starts at `side`.
 #[inline(always)]
-fn columns<S: Simd, const PARTS: usize>(simd: S, floats: &[f32], side: usize, out: &mut [f32]) {
-    let (lanes, width, in_bytes) = (S::f32s::LEN, 2 * S::f32s::LEN, PARTS == 4);
-    let (norm, most, offset) =
-        if in_bytes { (BYTE_COLUMN_NORM, BYTE_MOST, BYTE_OFFSET) } else { (SHORT_NORM, SHORT_MOST, 0) };
-    let groups = || floats.chunks_exact(PARTS * lanes * width);
-    let mut largest = splat(simd, TINY);
-    for row in floats.chunks_exact(width) {
-        largest = largest.max(load(simd, row, side).abs());
+fn columns<S: Simd, const PARTS: usize>(simd: S, format: Format, floats: &mut [f32], side: usize, out: &mut [f32]) {
+    let (lanes, width, in_runs) = (S::f32s::LEN, 2 * S::f32s::LEN, format == Format::ByteRuns);
+    let (norm, most, offset) = match format {
+        Format::Byte => (f32::MAX, BYTE_MOST, 0),
+        Format::ByteRuns => (BYTE_COLUMN_NORM, BYTE_MOST, BYTE_OFFSET),
+        _ => (SHORT_NORM, SHORT_MOST, 0),
+    };
+    for group in floats.chunks_exact_mut(4 * lanes * width).filter(|_| PARTS == 4) {
+        for at in (0..lanes).map(|run| run * width + side) {
+            for (place, part) in mixed(simd, &group[at..], lanes * width).into_iter().enumerate() {
+                store::<S>(part * 0.25, group, at + place * lanes * width);
+            }
+        }
     }
+    let groups = || floats.chunks_exact(PARTS * lanes * width);
+    let mut largest = Largest::new(simd);
+    for row in floats.chunks_exact(width) {
+        largest.add(load(simd, row, side));
+    }
+    let largest = largest.of_each_lane();
     // Squares of the values themselves could overflow.
     let (unit, mut all_squares, mut most_squares) = (largest.recip(), splat(simd, 0.0), splat(simd, 0.0));
-    for run in 0..lanes {
+    for run in (0..lanes).filter(|_| format != Format::Byte) {
         let mut squares = [splat(simd, 0.0); 2];
         for group in groups() {
             for (place, part) in
@@ -93,79 +113,161 @@ fn columns<S: Simd, const PARTS: usize>(simd: S, floats: &[f32], side: usize, ou
         (all_squares, most_squares) =
             (all_squares + squares[0] + squares[1], most_squares.max(squares[0].max(squares[1])));
     }
-    let squares = if in_bytes { all_squares.mul_add(0.0, most_squares) } else { all_squares };
-    let factor = at_most(simd, splat(simd, norm) / squares.sqrt(), most);
-    store::<S>(largest / factor, out, side);
-    let count = groups().len();
+    let factor = at_most(simd, splat(simd, norm) / if in_runs { most_squares } else { all_squares }.sqrt(), most);
+    let (count, mut sums) = (groups().len(), S::i16s::splat(simd, 0));
+    let (header, words) = out.split_at_mut(out.len() - count * lanes * width);
     for (index, group) in groups().enumerate() {
         for run in 0..lanes {
             let parts = parts::<S, PARTS>(simd, &group[run * width + side..], lanes * width);
-            let word = if in_bytes { run * count + index } else { index * lanes + run };
-            store::<S>(join(simd, parts, [factor * unit; PARTS], offset), out, (1 + word) * width + side);
+            let (word, at) = (
+                join(simd, parts, [factor * unit; PARTS], offset),
+                if in_runs { run * count + index } else { index * lanes + run },
+            );
+            store::<S>(word, words, at * width + side);
+            if PARTS == 4 {
+                sums += word.bitcast::<S::i8s>().pairwise_widening_add();
+            }
         }
+    }
+    store::<S>(largest / factor, header, side);
+    if format == Format::Byte {
+        // A block's length keeps each half of a column's sum within 16 bits.
+        const { assert!(Format::Byte.longest_block() / 2 * BYTE_MOST as usize <= i16::MAX as usize) };
+        store::<S>(sums.pairwise_dot_product(S::i16s::splat(simd, -BYTE_OFFSET)).bitcast(), header, width + side);
     }
 }
 
 /// Quantizes rows of `depth` floats, `stride` apart, until `out` is full.
 pub fn quantize_rows(packing: &Packing, floats: &[f32], depth: usize, stride: usize, out: &mut [f32]) {
-    let mut padded = [0.0; Format::Byte.longest_block()];
-    vectorized!(packing.level, simd => {
-        for (row, mut out) in out.chunks_exact_mut(packing.row_len()).enumerate() {
-            let row = &floats[row * stride..][..depth];
-            for block in packing.blocks() {
-                let (here, rest) = out.split_at_mut(packing.words(block.len()).0);
-                if block.end > depth {
-                    padded[..depth - block.start].copy_from_slice(&row[block.start..]);
+    /// The rows that are measured before any is written, so that the wait for one's scale hides behind the next.
+    const TOGETHER: usize = 4;
+    let (row_len, mut padded) = (packing.row_len(), Vec::new());
+    vectorized!(packing.level, simd => for (top, out) in (0..).step_by(TOGETHER).zip(out.chunks_mut(TOGETHER * row_len)) {
+        let (count, mut end) = (out.len() / row_len, 0);
+        for block in packing.blocks() {
+            let (mut floats, mut stride) = (&floats[top * stride + block.start..], stride);
+            if block.end > depth {
+                padded.resize(count * block.len(), 0.0);
+                for (row, padded) in padded.chunks_exact_mut(block.len()).enumerate() {
+                    padded[..depth - block.start].copy_from_slice(&floats[row * stride..][..depth - block.start]);
                 }
-                let values = row.get(block.clone()).unwrap_or(&padded[..block.len()]);
+                (floats, stride) = (&padded, block.len());
+            }
+            let (start, values) = (end, |row: usize| &floats[row * stride..][..block.len()]);
+            end += packing.words(block.len()).0;
+            for row in 0..count {
+                let out = &mut out[row * row_len..][start..end];
                 match packing.format {
-                    Format::Byte => bytes(simd, values, here),
-                    _ => shorts(simd, values, here),
+                    Format::ByteRuns => byte_runs(simd, values(row), out),
+                    Format::Byte => out[0] = largest_mixed(simd, values(row)) * (1.0 / BYTE_MOST),
+                    _ => out[0] = short_scale(simd, values(row)),
                 }
-                out = rest;
+            }
+            for row in 0..count {
+                let out = &mut out[row * row_len..][start..end];
+                match packing.format {
+                    Format::ByteRuns => {}
+                    Format::Byte => write_bytes(simd, values(row), out[0].recip(), &mut out[1..]),
+                    _ => write_shorts(simd, values(row), out[0].recip(), &mut out[1..]),
+                }
             }
         }
     })
 }
 
-#[inline(always)]
-fn largest_magnitude<S: Simd>(simd: S, values: &[f32]) -> f32 {
-    let (lanes, mut largest) = (S::f32s::LEN, splat(simd, TINY));
-    for pair in values.chunks_exact(2 * lanes) {
-        largest = largest.max(load(simd, pair, 0).abs().max(load(simd, pair, lanes).abs()));
+/// The largest magnitude so far, at least [`TINY`]. Compared as integers, NaN is larger than any.
+struct Largest<S: Simd>(S::u32s);
+
+impl<S: Simd> Largest<S> {
+    #[inline(always)]
+    fn new(simd: S) -> Self {
+        Self(S::u32s::splat(simd, TINY.to_bits()))
     }
-    largest.reduce_max()
+
+    #[inline(always)]
+    fn add(&mut self, vector: S::f32s) {
+        self.0 = self.0.max(vector.abs().to_bits());
+    }
+
+    /// Infinity becomes NaN.
+    #[inline(always)]
+    fn of_each_lane(self) -> S::f32s {
+        let largest = S::f32s::from_bits(self.0);
+        largest.mul_add(0.0, largest)
+    }
+
+    /// The same, of all the lanes.
+    #[inline(always)]
+    fn or_nan(self) -> f32 {
+        let largest = f32::from_bits(self.0.reduce_max());
+        largest.mul_add(0.0, largest)
+    }
 }
 
 #[inline(always)]
-fn write_shorts<S: Simd>(simd: S, values: &[f32], factor: f32, out: &mut [f32]) {
+pub(super) fn write_shorts<S: Simd>(simd: S, values: &[f32], factor: f32, out: &mut [f32]) {
     let lanes = S::f32s::LEN;
     for (pair, out) in values.chunks_exact(2 * lanes).zip(out.chunks_exact_mut(lanes)) {
         store::<S>(join(simd, parts::<S, 2>(simd, pair, lanes), [splat(simd, factor); 2], 0), out, 0);
     }
 }
 
-/// Writes the scale, and the words.
+/// The largest magnitude, and the sum of the squares of the values times `unit`.
 #[inline(always)]
-fn shorts<S: Simd>(simd: S, values: &[f32], out: &mut [f32]) {
-    let (lanes, largest) = (S::f32s::LEN, largest_magnitude(simd, values));
-    let (unit, mut squares) = (largest.recip(), [splat(simd, 0.0); 2]);
+fn measure<S: Simd>(simd: S, values: &[f32], unit: Option<f32>) -> (f32, f32) {
+    let (lanes, mut largest, mut squares) = (S::f32s::LEN, Largest::new(simd), [splat(simd, 0.0); 2]);
     for pair in values.chunks_exact(2 * lanes) {
-        let shares = [load(simd, pair, 0) * unit, load(simd, pair, lanes) * unit];
-        squares = [shares[0].mul_add(shares[0], squares[0]), shares[1].mul_add(shares[1], squares[1])];
+        for (part, squares) in parts::<S, 2>(simd, pair, lanes).into_iter().zip(&mut squares) {
+            largest.add(part);
+            let share = unit.map_or(
+                part,
+                #[inline(always)]
+                |unit| part * unit,
+            );
+            *squares = share.mul_add(share, *squares);
+        }
     }
-    let factor = (SHORT_NORM / total::<S>(squares[0] + squares[1]).sqrt()).clamp(0.0, SHORT_MOST);
-    out[0] = largest / factor;
-    write_shorts(simd, values, factor * unit, &mut out[1..]);
+    (largest.or_nan(), total::<S>(squares[0] + squares[1]))
+}
+
+/// The size of a step of 16 bits.
+#[inline(always)]
+fn short_scale<S: Simd>(simd: S, values: &[f32]) -> f32 {
+    let norm = match measure(simd, values, None) {
+        (largest @ 1e-15..1e15, squares) => (largest, squares.sqrt() * (1.0 / SHORT_NORM)),
+        // The squares themselves would leave the range of floats.
+        (largest, _) => (largest, measure(simd, values, Some(largest.recip())).1.sqrt() * (1.0 / SHORT_NORM) * largest),
+    };
+    (norm.0 * (1.0 / SHORT_MOST)).max(norm.1)
+}
+
+#[inline(always)]
+fn largest_mixed<S: Simd>(simd: S, values: &[f32]) -> f32 {
+    let (lanes, mut largest) = (S::f32s::LEN, Largest::new(simd));
+    for group in values.chunks_exact(4 * lanes) {
+        // The larger of |x + y| and |x - y| is |x| + |y|.
+        let [a, b, c, d] = parts(simd, group, lanes);
+        largest.add((a + b).abs() + (c + d).abs());
+        largest.add((a - b).abs() + (c - d).abs());
+    }
+    largest.or_nan()
+}
+
+#[inline(always)]
+fn write_bytes<S: Simd>(simd: S, values: &[f32], factor: f32, out: &mut [f32]) {
+    let lanes = S::f32s::LEN;
+    for (group, out) in values.chunks_exact(4 * lanes).zip(out.chunks_exact_mut(lanes)) {
+        store::<S>(join(simd, mixed(simd, group, lanes), [splat(simd, factor); 4], BYTE_OFFSET), out, 0);
+    }
 }
 
 /// Writes the scale, a vector of the halves' steps, a vector of the sums' starts, and the words. A run is a lane.
 #[inline(always)]
-fn bytes<S: Simd>(simd: S, values: &[f32], out: &mut [f32]) {
-    let (lanes, largest) = (S::f32s::LEN, largest_magnitude(simd, values));
+fn byte_runs<S: Simd>(simd: S, values: &[f32], out: &mut [f32]) {
+    let (lanes, largest) = (S::f32s::LEN, largest_mixed(simd, values));
     let (unit, mut squares, mut widest_pairs) = (largest.recip(), [splat(simd, 0.0); 2], [splat(simd, 0.0); 2]);
     for group in values.chunks_exact(4 * lanes) {
-        let parts = parts::<S, 4>(simd, group, lanes);
+        let parts = mixed(simd, group, lanes);
         for half in 0..2 {
             let (a, b) = (parts[2 * half] * unit, parts[2 * half + 1] * unit);
             squares[half] += a.mul_add(a, b * b);
@@ -182,11 +284,11 @@ fn bytes<S: Simd>(simd: S, values: &[f32], out: &mut [f32]) {
     let (header, words) = out.split_at_mut(1 + 2 * lanes);
     let mut sums = S::i16s::splat(simd, 0);
     for (group, out) in values.chunks_exact(4 * lanes).zip(words.chunks_exact_mut(lanes)) {
-        let word = join(simd, parts(simd, group, lanes), [factors[0], factors[0], factors[1], factors[1]], 0);
+        let word = join(simd, mixed(simd, group, lanes), [factors[0], factors[0], factors[1], factors[1]], 0);
         sums += word.bitcast::<S::i8s>().pairwise_widening_add();
         store::<S>(word, out, 0);
     }
-    header[0] = if (squares[0] + squares[1]).is_nan().any_true() { f32::NAN } else { largest * BYTE_STEP };
+    header[0] = largest * BYTE_STEP;
     store::<S>(join(simd, steps, [splat(simd, 1.0); 2], 0), header, 1);
     // The sums may wrap on the way, and end in range.
     store::<S>((sums * -BYTE_OFFSET).bitcast(), header, 1 + lanes);
@@ -204,12 +306,11 @@ fn pack_values_with<S: Simd>(simd: S, values: &Matrix, scales: &mut [f32], out: 
     let row =
         |key: usize| if key < values.rows { &values.data[key * values.row_stride..][..values.columns] } else { &[] };
     for (key, scale) in scales.iter_mut().enumerate() {
-        let (mut largest, mut poison) = (splat(simd, TINY), splat(simd, 0.0));
-        for at in (0..row(key).len()).step_by(lanes) {
-            let vector = load_padded(simd, row(key), at);
-            (largest, poison) = (largest.max(vector.abs()), vector.mul_add(0.0, poison));
+        let mut largest = Largest::new(simd);
+        for at in (0..row(key).len().div_ceil(lanes)).map(|vector| vector * lanes) {
+            largest.add(load_padded(simd, row(key), at));
         }
-        *scale = if poison.is_nan().any_true() { f32::NAN } else { largest.reduce_max() / VALUE_MOST };
+        *scale = largest.or_nan() * (1.0 / VALUE_MOST);
     }
     out.chunks_exact_mut(panel_len).for_each(|panel| panel[..width].fill(1.0));
     for word in 0..scales.len() / 2 {
@@ -229,26 +330,13 @@ fn pack_values_with<S: Simd>(simd: S, values: &Matrix, scales: &mut [f32], out: 
     }
 }
 
-/// Quantizes one query's weights, times the `scales` of [`pack_values`], as a row of one block.
-pub fn quantize_weighted(level: Level, weights: &mut [f32], scales: &[f32], out: &mut [f32]) {
-    vectorized!(level, simd => quantize_weighted_with(simd, weights, scales, out))
-}
-
+/// What to quantize one query's weights by, if with the `scales` of [`pack_values`] they have this sum and this maximum.
 #[inline(always)]
-fn quantize_weighted_with<S: Simd>(simd: S, weights: &mut [f32], scales: &[f32], out: &mut [f32]) {
+pub(super) fn weights_factor(sum: f32, largest: f32, keys: usize) -> f32 {
     const MOST_SUM: usize = 1 << 18;
-    let lanes = S::f32s::LEN;
-    let (mut sum, mut largest) = (splat(simd, 0.0), splat(simd, TINY / VALUE_MOST));
-    for (weights, scales) in weights.chunks_exact_mut(2 * lanes).zip(scales.chunks_exact(2 * lanes)) {
-        let pair =
-            [load(simd, weights, 0) * load(simd, scales, 0), load(simd, weights, lanes) * load(simd, scales, lanes)];
-        store::<S>(pair[0], weights, 0);
-        store::<S>(pair[1], weights, lanes);
-        (sum, largest) = (sum + pair[0] + pair[1], largest.max(pair[0].max(pair[1])));
-    }
     // Rounding adds at most a half to each weight, and at most doubles it. Up to 32,768 keys, their count has no say.
-    let allowed = (MOST_SUM - (weights.len() / 2).clamp(1 << 14, MOST_SUM / 2)) as f32;
-    let factor = at_most(simd, splat(simd, allowed / total::<S>(sum)), SHORT_MOST / largest.reduce_max())[0];
-    out[0] = factor.recip();
-    write_shorts(simd, weights, factor, &mut out[1..]);
+    let allowed = (MOST_SUM - keys.div_ceil(2).clamp(1 << 14, MOST_SUM / 2)) as f32;
+    // A sum that is NaN makes the factor so.
+    let by_largest = largest.max(TINY / VALUE_MOST) * (1.0 / SHORT_MOST);
+    (if sum / allowed < by_largest { by_largest } else { sum / allowed }).recip()
 }

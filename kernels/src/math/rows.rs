@@ -4,9 +4,8 @@ use fearless_simd::prelude::*;
 
 use super::{
     Level, Matrix,
-    functions::exp_of_negative,
     level::vectorized,
-    vector::{lanes, load, splat, store, total},
+    vector::{lanes, load, splat, total},
 };
 
 /// Writes each row of `matrix` times its factor.
@@ -62,56 +61,4 @@ fn sum_over<S: Simd>(simd: S, row: &[f32], mean: f32, squares: bool) -> f32 {
 #[inline(always)]
 fn add_distance<S: Simd>(sum: S::f32s, distance: S::f32s, squares: bool) -> S::f32s {
     if squares { distance.mul_add(distance, sum) } else { sum + distance }
-}
-
-/// Turns each score into e^(score - the greatest of its row), and gives each row's sum, by which a softmax divides.
-/// The sum is 0 if all the scores are -inf, and NaN if one is NaN or inf. Row `r` has `len(r)` scores, and gets zeros
-/// from there to `pitch`, which is whole vectors.
-pub fn exponentiate(level: Level, scores: &mut [f32], pitch: usize, len: impl Fn(usize) -> usize, sums: &mut [f32]) {
-    // Each step goes over all the rows, so that one's wait for its result hides behind the work of the next.
-    vectorized!(level, simd => {
-        for (row, (scores, greatest)) in scores.chunks_exact_mut(pitch.max(1)).zip(&mut *sums).enumerate() {
-            *greatest = pad_and_find_greatest(simd, scores, len(row));
-        }
-        for (row, (scores, sum)) in scores.chunks_exact_mut(pitch.max(1)).zip(sums).enumerate() {
-            *sum = exponentiate_row(simd, scores, len(row), *sum);
-        }
-    })
-}
-
-/// Fills the last vector with -inf. A NaN that the maximum loses comes back through its own term.
-#[inline(always)]
-fn pad_and_find_greatest<S: Simd>(simd: S, scores: &mut [f32], len: usize) -> f32 {
-    let (lanes, mut greatest) = (S::f32s::LEN, [splat(simd, f32::MIN); 2]);
-    let whole = len / lanes * lanes;
-    let pairs = scores[..whole].chunks_exact(2 * lanes);
-    if !pairs.remainder().is_empty() {
-        greatest[0] = greatest[0].max(load(simd, pairs.remainder(), 0));
-    }
-    for pair in pairs {
-        greatest = [greatest[0].max(load(simd, pair, 0)), greatest[1].max(load(simd, pair, lanes))];
-    }
-    if whole < len {
-        let is_score = S::f32s::from_fn(simd, |lane| lane as f32).simd_lt((len - whole) as f32);
-        let last = is_score.select(load(simd, scores, whole), splat(simd, f32::NEG_INFINITY));
-        store::<S>(last, scores, whole);
-        greatest[1] = greatest[1].max(last);
-    }
-    greatest[0].max(greatest[1]).reduce_max()
-}
-
-#[inline(always)]
-fn exponentiate_row<S: Simd>(simd: S, scores: &mut [f32], len: usize, greatest: f32) -> f32 {
-    // One chain of sums, so that each lane's terms stay together however far padding shifts them.
-    let (lanes, mut sum) = (S::f32s::LEN, splat(simd, 0.0));
-    for (index, vector) in scores.chunks_exact_mut(lanes).enumerate() {
-        let term = if index * lanes < len {
-            exp_of_negative(simd, load(simd, vector, 0) - greatest)
-        } else {
-            splat(simd, 0.0)
-        };
-        store::<S>(term, vector, 0);
-        sum += term;
-    }
-    total::<S>(sum)
 }

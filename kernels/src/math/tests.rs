@@ -5,9 +5,7 @@ use fastrand::Rng;
 use super::*;
 
 fn packings(depth: usize) -> impl Iterator<Item = Packing> {
-    let formats = |level: Level| {
-        [Format::Float, Format::Short, Format::Byte].into_iter().take(2 + usize::from(level.has_bytes()))
-    };
+    let formats = |level: Level| [Format::Float, Format::Short].into_iter().chain(level.bytes());
     Level::available().flat_map(move |level| formats(level).map(move |format| Packing::new(level, format, depth)))
 }
 
@@ -39,7 +37,9 @@ fn product(packing: &Packing, left: &[f32], count: usize, right: &Matrix, bias: 
         quantize_rows(packing, left, right.rows, right.rows, &mut words);
     }
     let (rows, mut out) = (Rows { words: &words, count, stride: packing.row_len() }, vec![f32::NAN; count * pitch]);
-    multiply(packing, rows, Columns::packed(packing, &panels, 0..right.columns), bias, &mut out, pitch);
+    let columns = Columns::packed(packing, &panels, 0..right.columns);
+    // SAFETY: `out` has those rows of whole panels.
+    unsafe { multiply_into(packing, rows, columns, bias, (out.as_mut_ptr(), pitch), &mut []) };
     out.chunks(pitch).flat_map(|row| &row[..right.columns]).copied().collect()
 }
 
@@ -62,7 +62,7 @@ fn products_are_near_the_exact_ones_and_a_row_is_the_same_alone() {
             let share = match packing.format {
                 Format::Float => 2e-5,
                 Format::Short => 4e-4,
-                Format::Byte => 3e-2,
+                Format::Byte | Format::ByteRuns => 3e-2,
             };
             for (at, &got) in got.iter().enumerate() {
                 let row = left[at / columns * depth..][..depth].iter().copied();
@@ -186,21 +186,28 @@ fn attend(level: Level, format: Format, scores: &[f32], values: &[f32], [before,
     let mut weights = [vec![-1e4; before], scores.to_vec(), vec![f32::MIN; after]].concat();
     weights.resize(pitch, f32::NAN);
     let mut sum = [f32::NAN];
-    exponentiate(level, &mut weights, pitch, |_| len, &mut sum);
     let data = [vec![1e20; before * size], values.to_vec(), vec![-1e20; after * size]].concat();
     let values = Matrix { data: &data, rows: len, columns: size, row_stride: size, column_stride: 1 };
-    let ([sum], mut panels) = (sum, vec![f32::NAN; across / packing.width() * packing.panel_len()]);
+    let mut panels = vec![f32::NAN; across / packing.width() * packing.panel_len()];
     if format == Format::Float {
         packing.pack(&values, 0, &mut panels);
+        exponentiate(level, &mut weights, pitch, |_| len, &mut sum, None);
     } else {
         let (mut scales, mut words) = (vec![f32::NAN; pitch], vec![f32::NAN; packing.row_len()]);
         pack_values(&packing, &values, &mut scales, &mut panels);
-        quantize_weighted(level, &mut weights, &scales, &mut words);
+        exponentiate(
+            level,
+            &mut weights,
+            pitch,
+            |_| len,
+            &mut sum,
+            Some(Quantized { scales: &scales, words: &mut words }),
+        );
         weights = words;
     }
     let (rows, mut out) = (Rows { words: &weights, count: 1, stride: 0 }, vec![f32::NAN; across]);
-    multiply(&packing, rows, Columns::packed(&packing, &panels, 0..size), None, &mut out, across);
-    out[..size].iter().map(|value| value / sum).collect()
+    multiply(&packing, rows, Columns::packed(&packing, &panels, 0..size), &mut out, across, &mut []);
+    out[..size].iter().map(|value| value / sum[0]).collect()
 }
 
 #[test]

@@ -11,8 +11,9 @@ use std::{
 use fearless_simd::prelude::*;
 
 use super::{
-    Format, MOST_LANES, Packing,
+    Format, MOST_LANES, Matrix, Packing,
     level::with_token,
+    products::{Floats, Product, Shorts},
     vector::{CACHE_LINE, prefetch, splat},
 };
 
@@ -43,14 +44,70 @@ impl<'a> Columns<'a> {
     }
 }
 
+/// Memory that will soon be read, in rows. A product fetches one for each stretch of its sums.
+#[derive(Clone, Copy)]
+pub struct Wanted {
+    pub start: *const f32,
+    pub rows: usize,
+    pub len: usize,
+    pub pitch: usize,
+}
+
+impl Wanted {
+    pub const NOTHING: Self = Self { start: std::ptr::null(), rows: 0, len: 0, pitch: 0 };
+
+    pub fn span(start: *const f32, len: usize) -> Self {
+        Self { start, rows: len / (2 * CACHE_LINE), len: 2 * CACHE_LINE, pitch: 2 * CACHE_LINE }
+    }
+
+    /// All of a matrix whose rows or columns are contiguous.
+    pub fn all_of(matrix: &Matrix) -> Self {
+        let Matrix { data, rows, columns, row_stride, column_stride } = *matrix;
+        match (row_stride, column_stride) {
+            (pitch, 1) => Self { start: data.as_ptr(), rows, len: columns, pitch },
+            (1, pitch) => Self { start: data.as_ptr(), rows: columns, len: rows, pitch },
+            _ => Self::NOTHING,
+        }
+    }
+
+    #[inline(always)]
+    fn fetch_row(&mut self) {
+        if self.rows > 0 {
+            let mut at = 0;
+            while at < self.len {
+                prefetch(self.start.wrapping_add(at));
+                at += CACHE_LINE;
+            }
+            (self.start, self.rows) = (self.start.wrapping_add(self.pitch), self.rows - 1);
+        }
+    }
+}
+
 const MOST_ROWS: usize = 6;
-/// The words of depth between prefetches. One at every step would slow the integers by a tenth.
-const STRETCH: usize = 32;
 const MOST_VECTORS: usize = 8;
 static NO_BIAS: [f32; MOST_VECTORS * MOST_LANES] = [0.0; _];
 
-/// Writes `rows` times `columns`, plus `bias`, in rows that are `pitch` apart and have room for whole panels.
-pub fn multiply(packing: &Packing, rows: Rows, columns: Columns, bias: Option<&[f32]>, out: &mut [f32], pitch: usize) {
+/// Writes `rows` times `columns` in rows that are `pitch` apart and have room for whole panels. It prefetches what is
+/// `wanted` meanwhile.
+pub fn multiply(packing: &Packing, rows: Rows, columns: Columns, out: &mut [f32], pitch: usize, wanted: &mut [Wanted]) {
+    let width = columns.count.next_multiple_of(packing.width());
+    assert!(pitch >= width && (rows.count == 0 || out.len() >= (rows.count - 1) * pitch + width));
+    // SAFETY: the size has just been checked.
+    unsafe { multiply_into(packing, rows, columns, None, (out.as_mut_ptr(), pitch), wanted) }
+}
+
+/// The same plus `bias`, into memory that other threads write too.
+///
+/// # Safety
+/// `out` has those rows of whole panels, and nothing else uses them.
+pub unsafe fn multiply_into(
+    packing: &Packing,
+    rows: Rows,
+    columns: Columns,
+    bias: Option<&[f32]>,
+    (out, pitch): (*mut f32, usize),
+    wanted: &mut [Wanted],
+) {
     if rows.count == 0 || columns.count == 0 {
         return;
     }
@@ -61,82 +118,22 @@ pub fn multiply(packing: &Packing, rows: Rows, columns: Columns, bias: Option<&[
         words == 0 || columns.words.len() >= last_panel * columns.panel_stride + (words - 1) * columns.stride + width
     );
     assert!(bias.is_none_or(|bias| bias.len() >= (last_panel + 1) * width));
-    assert!(pitch >= (last_panel + 1) * width && out.len() >= (rows.count - 1) * pitch + (last_panel + 1) * width);
-    let out = out.as_mut_ptr();
-    // SAFETY: the sizes have just been checked.
-    unsafe {
-        match (packing.format, packing.level) {
-            (Format::Float, level) => {
-                with_token!(level, simd => tiles::<_, Floats>(simd, packing, rows, columns, bias, out, pitch))
-            }
-            (Format::Short, level) => {
-                with_token!(level, simd => tiles::<_, Shorts>(simd, packing, rows, columns, bias, out, pitch))
-            }
-            #[cfg(target_arch = "x86_64")]
-            (Format::Byte, super::Level::Avx2(simd)) => {
-                tiles::<_, ByteRuns>(simd, packing, rows, columns, bias, out, pitch)
-            }
-            (Format::Byte, level) => unreachable!("{} has no 8-bit products", level.name()),
-        }
+    macro_rules! with {
+        ($product:ty, $simd:expr) => {
+            // SAFETY: the sizes have just been checked.
+            unsafe { tiles::<_, $product>($simd, packing, rows, columns, bias, (out, pitch), wanted) }
+        };
+    }
+    match (packing.format, packing.level) {
+        (Format::Float, level) => with_token!(level, simd => with!(Floats, simd)),
+        (Format::Short, level) => with_token!(level, simd => with!(Shorts, simd)),
+        #[cfg(target_arch = "x86_64")]
+        (Format::Byte, super::Level::Avx512(simd)) => with!(super::products::Octets, simd),
+        #[cfg(target_arch = "x86_64")]
+        (Format::ByteRuns, super::Level::Avx2(simd)) => with!(super::products::Octets, simd),
+        (format, level) => unreachable!("{} has no products for {format:?}", level.name()),
     }
 }
-
-/// One step of a sum, in some format. Integers travel in vectors that are typed as floats.
-trait Product<S: Simd> {
-    const FORMAT: Format;
-
-    fn add(simd: S, sum: S::f32s, row: S::f32s, column: S::f32s) -> S::f32s;
-}
-
-struct Floats;
-struct Shorts;
-
-impl<S: Simd> Product<S> for Floats {
-    const FORMAT: Format = Format::Float;
-
-    #[inline(always)]
-    fn add(_: S, sum: S::f32s, row: S::f32s, column: S::f32s) -> S::f32s {
-        row.mul_add(column, sum)
-    }
-}
-
-impl<S: Simd> Product<S> for Shorts {
-    const FORMAT: Format = Format::Short;
-
-    #[inline(always)]
-    fn add(_: S, sum: S::f32s, row: S::f32s, column: S::f32s) -> S::f32s {
-        (sum.bitcast::<S::i32s>() + row.bitcast::<S::i16s>().pairwise_dot_product(column.bitcast::<S::i16s>()))
-            .bitcast()
-    }
-}
-
-/// Summing in 16 bits takes two instructions for 32 products, where widening each step would take three.
-#[cfg(target_arch = "x86_64")]
-struct ByteRuns;
-
-#[cfg(target_arch = "x86_64")]
-const _: () = {
-    use std::arch::x86_64::*;
-
-    use fearless_simd::{f32x8, x86::Avx2};
-
-    fearless_simd::kernel!(
-        #[inline(always)]
-        fn add_bytes(simd: Avx2, sum: f32x8<Avx2>, row: f32x8<Avx2>, column: f32x8<Avx2>) -> f32x8<Avx2> {
-            let pairs = _mm256_maddubs_epi16(_mm256_castps_si256(column.into()), _mm256_castps_si256(row.into()));
-            _mm256_castsi256_ps(_mm256_add_epi16(_mm256_castps_si256(sum.into()), pairs)).simd_into(simd)
-        }
-    );
-
-    impl Product<Avx2> for ByteRuns {
-        const FORMAT: Format = Format::Byte;
-
-        #[inline(always)]
-        fn add(simd: Avx2, sum: f32x8<Avx2>, row: f32x8<Avx2>, column: f32x8<Avx2>) -> f32x8<Avx2> {
-            add_bytes(simd, sum, row, column)
-        }
-    }
-};
 
 /// One block of depth, for the rows and vectors that fit the registers. Strides are in words.
 #[derive(Clone, Copy)]
@@ -155,6 +152,7 @@ struct Tile {
     /// Memory to prefetch meanwhile, and how much of it for each stretch of depth.
     ahead: *const f32,
     pace: usize,
+    wanted: *mut [Wanted],
 }
 
 /// # Safety
@@ -166,8 +164,8 @@ unsafe fn tiles<S: Simd, P: Product<S>>(
     rows: Rows,
     columns: Columns,
     bias: Option<&[f32]>,
-    out: *mut f32,
-    pitch: usize,
+    (out, pitch): (*mut f32, usize),
+    wanted: &mut [Wanted],
 ) {
     let (lanes, stack) = (S::f32s::LEN, rows.count.div_ceil(MOST_ROWS));
     let vectors = columns.count.div_ceil(lanes);
@@ -189,7 +187,8 @@ unsafe fn tiles<S: Simd, P: Product<S>>(
             let (row_words, column_words) = packing.words(block.len());
             let (mut first, next_start) = (left, column_start + column_words * columns.stride);
             // The tiles share the prefetching of the next panel. Wide ones read several, and the hardware keeps up.
-            let stretches = if P::FORMAT == Format::Byte { lanes } else { row_words.div_ceil(STRETCH).max(1) };
+            let stretches =
+                if P::FORMAT == Format::ByteRuns { lanes } else { row_words.div_ceil(stretch::<S>()).max(1) };
             let pace = if rows.count < 4 { 0 } else { (column_words * 2 * lanes).div_ceil(stack * stretches) };
             while first < right {
                 let width = [widest, 2].into_iter().find(|width| first + width <= right).unwrap_or(1);
@@ -215,6 +214,7 @@ unsafe fn tiles<S: Simd, P: Product<S>>(
                         (false, false) => block_at(right, 0),
                     },
                     pace,
+                    wanted,
                 };
                 for (height, count) in
                     [(height + 1, taller), (height, stack - taller)].into_iter().filter(|it| it.1 > 0)
@@ -227,6 +227,11 @@ unsafe fn tiles<S: Simd, P: Product<S>>(
             (row_start, column_start) = (row_start + row_words, next_start);
         }
     }
+}
+
+/// The words of depth between prefetches. One at every step would slow the integers by a tenth.
+const fn stretch<S: Simd>() -> usize {
+    if S::f32s::LEN == 16 { 16 } else { 32 }
 }
 
 /// AVX-512 and NEON do.
@@ -292,7 +297,7 @@ unsafe fn sum_tile<S: Simd, P: Product<S>, const R: usize, const V: usize>(simd:
         if P::FORMAT != Format::Float {
             tile.columns = tile.columns.wrapping_add(tile.column_stride);
         }
-        if P::FORMAT == Format::Byte {
+        if P::FORMAT == Format::ByteRuns {
             // Volatile access keeps the totals in memory: the registers are for the sums of a run.
             let totals = &mut sums;
             for run in 0..lanes {
@@ -310,20 +315,37 @@ unsafe fn sum_tile<S: Simd, P: Product<S>, const R: usize, const V: usize>(simd:
                 }
             }
         } else {
-            let (mut word, end) = if P::FORMAT == Format::Short { (1, 1 + tile.depth / 2) } else { (0, tile.depth) };
+            let (mut word, end) = match P::FORMAT {
+                Format::Float => (0, tile.depth),
+                Format::Short => (1, 1 + tile.depth / 2),
+                _ => (1, 1 + tile.depth / 4),
+            };
+            if P::FORMAT == Format::Byte {
+                for vector in 0..V {
+                    let start = tile.column(simd, tile.columns, vector);
+                    sums.iter_mut().for_each(|sums| sums[vector] = start);
+                }
+                tile.columns = tile.columns.wrapping_add(tile.column_stride);
+            }
             while word < end {
-                tile.add::<S, P, R, V>(simd, &rows, word..end.min(word + STRETCH), &mut sums);
-                word += STRETCH;
+                tile.add::<S, P, R, V>(simd, &rows, word..end.min(word + stretch::<S>()), &mut sums);
+                word += stretch::<S>();
             }
         }
+        // These are read first, since for all that the compiler knows, each result might overwrite them.
+        let mut column_scales = zeros[0];
+        for (vector, scale) in column_scales.iter_mut().enumerate().filter(|_| P::FORMAT != Format::Float) {
+            *scale = tile.column(simd, scales, vector);
+        }
         for (row, sums) in sums.iter().enumerate() {
+            let row_scale = splat(simd, if P::FORMAT == Format::Float { 1.0 } else { *rows[row] });
             for (vector, &sum) in sums.iter().enumerate() {
                 let base = vector_at(simd, tile.base.add(row * tile.base_pitch + vector * lanes));
                 let result = match P::FORMAT {
                     Format::Float => sum + base,
                     _ => {
                         let sum: S::f32s = sum.bitcast::<S::i32s>().to_float();
-                        (sum * tile.column(simd, scales, vector)).mul_add(*rows[row], base)
+                        (sum * column_scales[vector]).mul_add(row_scale, base)
                     }
                 };
                 result.store_slice(from_raw_parts_mut(tile.out.add(row * tile.pitch + vector * lanes), lanes));
@@ -348,7 +370,14 @@ impl Tile {
         let end = self.ahead.wrapping_add(self.pace);
         while self.ahead < end {
             prefetch(self.ahead);
+            if V == 4 {
+                prefetch(self.ahead.wrapping_add(self.panel_stride));
+            }
             self.ahead = self.ahead.wrapping_add(CACHE_LINE);
+        }
+        // SAFETY: this is the list that `tiles` borrows, and nothing else uses meanwhile.
+        for wanted in unsafe { &mut *self.wanted } {
+            wanted.fetch_row();
         }
         for word in words {
             let (mut left, mut right) = ([splat(simd, 0.0); R], [splat(simd, 0.0); V]);

@@ -8,7 +8,7 @@ use super::{
     tensor::{Shape, count},
 };
 use crate::{
-    Result,
+    Result, Target,
     error::fail,
     math::{Format, Packing},
 };
@@ -27,7 +27,7 @@ pub struct Attention {
     /// What follows the result, and is done by writing it in the right places.
     pub transpose: Option<Shape>,
     pub reshape: Option<Reshape>,
-    pub format: Format,
+    pub target: Target,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -87,14 +87,15 @@ impl Attention {
         let (Some(scores), Some((out_starts, out_strides))) = (scores, written.blocks([rows, size])) else {
             fail!("cannot lay out {shape:?}")
         };
+        let [by_keys, by_values] = self.target.attention_formats(depth);
         let heads = Heads {
             attention: self,
             factors: [self.factor * queries.factor * keys.factor, values.factor],
             queries: queries.matrices(&stack, [rows, depth], false)?,
             keys: keys.matrices(&stack, [depth, len], false)?,
-            values: values.matrices(&stack, [len, size], self.format != Format::Float)?,
-            by_keys: Packing::new(context.level, self.format, depth),
-            by_values: Packing::one_block(context.level, self.format, len),
+            values: values.matrices(&stack, [len, size], by_values != Format::Float)?,
+            by_keys: Packing::new(context.level, by_keys, depth),
+            by_values: Packing::one_block(context.level, by_values, len),
             scores,
             out,
             out_starts,

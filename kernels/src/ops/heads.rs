@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     Result,
-    math::{self, Columns, Format, Matrix, Packing, Rows},
+    math::{self, Columns, Format, Matrix, Packing, Quantized, Rows, SOFTMAX_ROWS, Wanted},
 };
 
 /// The queries of a task.
@@ -79,12 +79,16 @@ impl Heads<'_> {
         share(threads, workers, heads * blocks, scratch, |tasks, buffers| {
             let [packed_keys, packed_values, value_scales, narrow, quantized, scores, spare] = buffers;
             let mut packed = None;
+            let mut wanted = [Wanted::NOTHING; 4];
             for (head, block) in tasks.map(|task| (task / blocks, task % blocks)) {
                 let (range, (keys, values)) =
                     (part_of(queries, blocks, block), (self.keys.get(head), self.values.get(head)));
                 // Heads that share their keys and values come one after another.
                 let starts = Some((keys.data.as_ptr(), values.data.as_ptr()));
                 if std::mem::replace(&mut packed, starts) != starts {
+                    if head + 1 < heads {
+                        [wanted[0], wanted[1]] = [&self.keys, &self.values].map(|it| Wanted::all_of(&it.get(head + 1)));
+                    }
                     if packs_keys {
                         self.by_keys.pack(&keys, 0, packed_keys);
                     }
@@ -94,21 +98,33 @@ impl Heads<'_> {
                         self.by_values.pack(&values, 0, packed_values);
                     }
                 }
+                let next = (head * blocks + block + 1) % (heads * blocks);
+                wanted[2] = Wanted::all_of(&self.some_queries(next / blocks, &part_of(queries, blocks, next % blocks)));
+                let (start, pitch_out) = (self.place(head, &range), self.out_strides[0]);
+                wanted[3] = Wanted { start, rows: range.len(), len: size, pitch: pitch_out };
                 let scores = &mut scores[..range.len() * pitch];
                 self.score(&plan, self.queries(head, &range, narrow, quantized), &keys, packed_keys, scores);
-                let factors = self.weigh(&plan, head, &range, scores, spare);
-                let weights = self.weights(&plan, range.len(), scores, value_scales, quantized);
-                self.mix(&plan, weights, &values, packed_values, narrow);
+                let factors = self.weigh(&plan, head, &range, [scores, spare, quantized], value_scales);
+                let weights = match self.in_floats() {
+                    true => Rows { words: scores, count: range.len(), stride: pitch },
+                    false => Rows { words: quantized, count: range.len(), stride: self.by_values.row_len() },
+                };
+                self.mix(&plan, weights, &values, packed_values, narrow, &mut wanted);
                 self.write(&plan, head, &range, narrow, &factors);
             }
         })
     }
 
     fn in_floats(&self) -> bool {
-        self.attention.format == Format::Float
+        self.by_values.format == Format::Float
     }
 
-    /// Some queries of a head, scaled and in the format of the products.
+    fn some_queries(&self, head: usize, range: &Range<usize>) -> Matrix<'_> {
+        let all = self.queries.get(head);
+        Matrix { data: all.data.get(range.start * all.row_stride..).unwrap_or_default(), rows: range.len(), ..all }
+    }
+
+    /// The same, scaled and in the format of the products.
     fn queries<'s>(
         &self,
         head: usize,
@@ -116,15 +132,11 @@ impl Heads<'_> {
         floats: &'s mut [f32],
         quantized: &'s mut [f32],
     ) -> Rows<'s> {
-        let (all, count) = (self.queries.get(head), range.len());
-        let (some, depth) = (
-            Matrix { data: all.data.get(range.start * all.row_stride..).unwrap_or_default(), rows: count, ..all },
-            all.columns,
-        );
+        let some @ Matrix { rows: count, columns: depth, .. } = self.some_queries(head, range);
         let out = floats[..count * depth].as_mut_ptr();
         // SAFETY: `out` has those rows.
         unsafe { math::scale(self.by_keys.level, &some, &[self.factors[0]; MOST_ROWS], out, [depth, 1]) };
-        if self.in_floats() {
+        if self.by_keys.format == Format::Float {
             return Rows { words: floats, count, stride: depth };
         }
         let stride = self.by_keys.row_len();
@@ -144,9 +156,9 @@ impl Heads<'_> {
                 packing,
                 queries,
                 Columns::packed(packing, packed, 0..count),
-                None,
                 &mut scores[first..],
                 plan.pitch,
+                &mut [],
             );
         }
     }
@@ -157,25 +169,22 @@ impl Heads<'_> {
         plan: &Plan,
         head: usize,
         range: &Range<usize>,
-        scores: &mut [f32],
-        spare: &mut [f32],
+        [scores, spare, quantized]: [&mut [f32]; 3],
+        scales: &[f32],
     ) -> [f32; MOST_ROWS] {
         let (&Attention { operator, zeroes_nan, .. }, pitch) = (self.attention, plan.pitch.max(1));
-        let (height, mut sums) = ((STRIP / pitch).max(1), [1.0; MOST_ROWS]);
-        let is_causal = operator.is_some_and(|operator| operator.is_causal);
-        for ((first, scores), sums) in
-            range.clone().step_by(height).zip(scores.chunks_mut(height * pitch)).zip(sums.chunks_mut(height))
-        {
-            let top = head * plan.queries + first;
-            self.scores.run_in_place(
-                &Strip { rows: top..top + scores.len() / pitch, columns: 0..plan.keys, pitch },
-                scores,
-                spare,
-            );
-            let visible = |row| if is_causal { plan.keys.min(first + row + 1) } else { plan.keys };
-            math::exponentiate(self.by_keys.level, scores, pitch, visible, sums);
+        let (height, mut sums) = ((STRIP / pitch).clamp(1, SOFTMAX_ROWS), [1.0; MOST_ROWS]);
+        let (is_causal, stride) = (operator.is_some_and(|operator| operator.is_causal), self.by_values.row_len());
+        for (first, scores) in (0..).step_by(height).zip(scores.chunks_mut(height * pitch)) {
+            let top = head * plan.queries + range.start + first;
+            let strip = Strip { rows: top..top + scores.len() / pitch, columns: 0..plan.keys, pitch };
+            self.scores.run_in_place(&strip, scores, spare);
+            let visible = |row| if is_causal { plan.keys.min(range.start + first + row + 1) } else { plan.keys };
+            let quantized = (!self.in_floats()).then(|| Quantized { scales, words: &mut quantized[first * stride..] });
+            math::exponentiate(self.by_keys.level, scores, pitch, visible, &mut sums[first..], quantized);
         }
-        for (sum, weights) in sums.iter_mut().zip(scores.chunks_mut(pitch)) {
+        let (weights, stride) = if self.in_floats() { (scores, pitch) } else { (quantized, stride) };
+        for (sum, weights) in sums.iter_mut().zip(weights.chunks_mut(stride)).take(range.len()) {
             // The operator gives zeros to a query whose keys are all masked, and Softmax gives it NaN.
             if sum.is_nan() && zeroes_nan || *sum == 0.0 && (zeroes_nan || operator.is_some()) {
                 weights.fill(0.0);
@@ -186,40 +195,26 @@ impl Heads<'_> {
         sums
     }
 
-    /// The weights, in the format of the products.
-    fn weights<'s>(
-        &self,
-        plan: &Plan,
-        count: usize,
-        floats: &'s mut [f32],
-        scales: &[f32],
-        quantized: &'s mut [f32],
-    ) -> Rows<'s> {
-        if self.in_floats() {
-            return Rows { words: floats, count, stride: plan.pitch };
-        }
-        let stride = self.by_values.row_len();
-        for (weights, out) in floats.chunks_mut(plan.pitch.max(1)).zip(quantized.chunks_exact_mut(stride)) {
-            math::quantize_weighted(self.by_values.level, weights, scales, out);
-        }
-        Rows { words: quantized, count, stride }
-    }
-
-    fn mix(&self, plan: &Plan, weights: Rows, values: &Matrix, packed: &[f32], out: &mut [f32]) {
+    fn mix(&self, plan: &Plan, weights: Rows, values: &Matrix, packed: &[f32], out: &mut [f32], wanted: &mut [Wanted]) {
         let (count, panel_stride) = (values.columns, self.by_values.width());
         let values = match plan.packs_values {
             _ if plan.keys == 0 => return out.fill(0.0),
             true => Columns::packed(&self.by_values, packed, 0..count),
             false => Columns { words: values.data, count, panel_stride, stride: values.row_stride },
         };
-        math::multiply(&self.by_values, weights, values, None, out, plan.out_pitch);
+        math::multiply(&self.by_values, weights, values, out, plan.out_pitch, wanted);
+    }
+
+    /// Where the results of some queries of a head go.
+    fn place(&self, head: usize, range: &Range<usize>) -> *mut f32 {
+        let ([down, across], [_, columns]) = (self.out_strides, self.values.sizes);
+        let start = self.out_starts.offset(head) + range.start * down;
+        self.out.span(start..start + (range.len() - 1) * down + (columns - 1) * across + 1)
     }
 
     fn write(&self, plan: &Plan, head: usize, range: &Range<usize>, data: &[f32], factors: &[f32]) {
-        let ([down, across], [_, columns]) = (self.out_strides, self.values.sizes);
+        let (out, [_, columns]) = (self.place(head, range), self.values.sizes);
         let result = Matrix { data, rows: range.len(), columns, row_stride: plan.out_pitch, column_stride: 1 };
-        let start = self.out_starts.offset(head) + range.start * down;
-        let out = self.out.span(start..start + (range.len() - 1) * down + (columns - 1) * across + 1);
         // SAFETY: one task has these queries of this head, and a transposition gives each element a place of its own.
         unsafe { math::scale(self.by_values.level, &result, factors, out, self.out_strides) };
     }

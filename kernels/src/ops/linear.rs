@@ -5,7 +5,8 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::{
-    Context, Output, Program, Reshape, Slot, Tensor, map,
+    Context, Output, Program, Reshape, Slot, Tensor,
+    map::{self, STRIP},
     program::{Bound, Strip},
     share,
     tensor::{Shape, count},
@@ -14,11 +15,13 @@ use super::{
 use crate::{
     Result,
     error::fail,
-    math::{self, Columns, Format, Packing, Rows},
+    math::{self, Columns, Format, Packing, Rows, Wanted},
 };
 
 /// A task's rows stay in the cache while the weights go by, once.
-const MOST_ROWS: usize = 96;
+const MOST_ROWS: usize = 128;
+/// With this many rows each, workers gain more by having their own rows than by having their own weights.
+const OWN_ROWS: usize = 48;
 const LEAST_ROWS: usize = 12;
 /// The columns of a task.
 const GROUP: usize = 64;
@@ -82,7 +85,8 @@ impl Layer {
 }
 
 impl Ready<'_> {
-    /// Multiplies the rows from `top` on by some panels, and writes what the tail makes of that to `out`.
+    /// Multiplies the rows from `top` on by some panels, and writes what the tail makes of that to `out`. It
+    /// prefetches some more of the `next` rows meanwhile.
     ///
     /// # Safety
     /// No other thread uses those rows and columns of `out`.
@@ -94,18 +98,33 @@ impl Ready<'_> {
         tail: &Bound,
         [products, spare]: [&mut [f32]; 2],
         out: &Output,
+        next: &mut Wanted,
     ) {
         let Layer { packing, width, .. } = self.layer;
         let (left, pitch) = (panels.start * packing.width(), panels.len() * packing.width());
         let columns = left..(left + pitch).min(*width);
         let (weights, bias) =
             (Columns::packed(packing, self.weights, columns.clone()), self.bias.map(|bias| &bias[left..]));
-        math::multiply(packing, rows, weights, bias, products, pitch);
-        let height = (map::STRIP / pitch).max(1);
-        for (top, values) in (top..).step_by(height).zip(products[..rows.count * pitch].chunks_mut(height * pitch)) {
-            let strip = Strip { rows: top..top + values.len() / pitch, columns: columns.clone(), pitch };
+        let all = Strip { rows: top..top + rows.count, columns, pitch };
+        // Sums that go straight to the output wait for its memory while the next are made.
+        let is_direct = all.columns.len() == pitch;
+        let sums = match is_direct {
+            true => (all.within(out, *width), *width),
+            false => (products[..rows.count * pitch].as_mut_ptr(), pitch),
+        };
+        let mut wanted = [tail.wanted(&all), *next];
+        // SAFETY: either place has rows of whole panels, which are this thread's own.
+        unsafe { math::multiply_into(packing, rows, weights, bias, sums, &mut wanted) };
+        *next = wanted[1];
+        let height = (STRIP / pitch).max(1);
+        for first in (0..rows.count).step_by(height) {
+            let strip = Strip {
+                rows: top + first..all.rows.end.min(top + first + height),
+                columns: all.columns.clone(),
+                pitch,
+            };
             // SAFETY: as the caller promised.
-            unsafe { tail.run(&strip, values, spare, Some((out, *width))) };
+            unsafe { tail.run(&strip, (!is_direct).then(|| &mut products[first * pitch..]), spare, out, *width) };
         }
     }
 }
@@ -133,7 +152,9 @@ impl Linear {
         let panels = self.last.panels();
         let groups = self.last.width.div_ceil(GROUP * (8 / rows).max(1));
         let wanted = if self.hidden.is_empty() { workers.div_ceil(groups) } else { workers };
-        let blocks = rows.div_ceil(MOST_ROWS).max(wanted.min(rows / LEAST_ROWS));
+        let least = rows.div_ceil(MOST_ROWS);
+        let even = least.next_multiple_of(workers).min(rows / OWN_ROWS);
+        let blocks = least.max(even).max(wanted.min(rows / LEAST_ROWS));
         (blocks, if blocks < workers { groups.next_multiple_of(workers).min(panels) } else { groups })
     }
 
@@ -141,10 +162,7 @@ impl Linear {
         let (last, layers) = (self.last.ready(context.inputs)?, || self.hidden.iter().chain([&self.last]));
         let mut hidden = SmallVec::<[_; 4]>::new();
         for layer in &self.hidden {
-            let Some(tail) = layer.tail.bind(context.level, &[], &[], layer.width) else {
-                fail!("a hidden layer reads a tensor")
-            };
-            hidden.push((layer.ready(context.inputs)?, tail));
+            hidden.push((layer.ready(context.inputs)?, layer.tail.bind_closed(context.level)?));
         }
         let weights: usize = layers().map(|layer| layer.depth * layer.pitch()).sum();
         let workers = context.threads.worth(weights.saturating_mul(input.count + READING));
@@ -154,7 +172,7 @@ impl Linear {
 
         let widest_hidden = self.hidden.iter().map(Layer::pitch).max().unwrap_or(0);
         let widest = widest_hidden.max(panels.div_ceil(groups) * self.last.packing.width());
-        let strip = widest.max(map::STRIP).min(height * widest);
+        let strip = widest.max(STRIP).min(height * widest);
         let spare = hidden.iter().fold(tail.spare(strip), |most, (_, tail)| most.max(tail.spare(strip)));
         let quantized = layers().map(Layer::quantized_len).max().unwrap_or(0);
         let scratch = [height * quantized, height * widest, spare, height * widest_hidden, height * widest_hidden];
@@ -172,11 +190,18 @@ impl Linear {
                     for (ready @ Ready { layer, .. }, tail) in &hidden {
                         let (converted, made_here) = (layer.convert(rows, quantized), Output::new(made));
                         // SAFETY: the output is this thread's own.
-                        unsafe { ready.run((converted, 0), 0..layer.panels(), tail, [products, spare], &made_here) };
+                        unsafe {
+                            ready.run((converted, 0), 0..layer.panels(), tail, [products, spare], &made_here, &mut {
+                                Wanted::NOTHING
+                            })
+                        };
                         std::mem::swap(&mut given, &mut made);
                         rows = Rows { words: given, count: range.len(), stride: layer.width };
                     }
                     let rows = self.last.convert(rows, quantized);
+                    let is_own_last = (block + 1).is_multiple_of(blocks.div_ceil(workers));
+                    let after = input.words[range.end * input.stride..].as_ptr();
+                    let mut next = Wanted::span(after, if is_own_last { 0 } else { range.len() * input.stride });
                     while let Some(task) = tasks.next_if(|task| task / groups == block) {
                         // SAFETY: no other task has these rows and columns.
                         unsafe {
@@ -186,6 +211,7 @@ impl Linear {
                                 tail,
                                 [products, spare],
                                 out,
+                                &mut next,
                             )
                         };
                     }

@@ -8,8 +8,8 @@ use super::{
 };
 use crate::{Result, error::fail, math::MOST_LANES};
 
-/// A strip of this many floats, and a few more beside it, fit the first cache.
-pub const STRIP: usize = 1024;
+/// A strip of this many floats, and another beside it, fit the first cache.
+pub const STRIP: usize = 4096;
 /// What a pass over memory costs for each element, in products.
 pub const PASS: usize = 16;
 
@@ -46,7 +46,7 @@ pub fn by_strips(
             let values = &mut values[..strip.rows.len() * pitch];
             fill(&strip, values);
             // SAFETY: no other task has this strip.
-            unsafe { program.run(&strip, values, spare, Some((out, width))) };
+            unsafe { program.run(&strip, Some(values), spare, out, width) };
         }
     })
 }
@@ -71,8 +71,6 @@ pub fn with_tail(
     }
     // The tail's other inputs are larger than the result, or cut across its rows.
     let (mut head, nothing) = (zeros(count(shape))?, Program::default());
-    nothing
-        .bind(context.level, &[], shape, width)
-        .map_or(Ok(()), |nothing| kernel(&nothing, &Output::new(&mut head)))?;
+    kernel(&nothing.bind_closed(context.level)?, &Output::new(&mut head))?;
     run(context, &Tensor { shape, data: Data::Floats(&head) }, program)
 }

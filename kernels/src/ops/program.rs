@@ -11,7 +11,8 @@ use super::{
 };
 use crate::{
     Result,
-    math::{self, Function, Level, MOST_LANES, Operand},
+    error::fail,
+    math::{self, Function, Level, MOST_LANES, Operand, Wanted},
 };
 
 /// A value in a chain.
@@ -86,7 +87,9 @@ impl Sketch {
         let mut program = Program { least_rank: self.least_rank, ..Program::default() };
         let mut held = vec![Term::Head];
         let take = |held: &mut Vec<Term>, term, now: usize| {
-            let free = held.iter().position(|&old| is_read(&last_reads, old).is_none_or(|last| last < now));
+            // An input is loaded in rows of the strip's pitch, which the head may not have.
+            let mut registers = usize::from(matches!(term, Term::Input(_)))..held.len();
+            let free = registers.find(|&register| is_read(&last_reads, held[register]).is_none_or(|last| last < now));
             held.resize(held.len() + usize::from(free.is_none()), term);
             let register = free.unwrap_or(held.len() - 1);
             held[register] = term;
@@ -189,6 +192,19 @@ pub struct Strip {
     pub pitch: usize,
 }
 
+impl Strip {
+    /// Where it starts in an output whose rows have this width.
+    #[inline]
+    pub fn within(&self, out: &Output, width: usize) -> *mut f32 {
+        out.span(self.rows.start * width + self.columns.start..(self.rows.end - 1) * width + self.columns.end)
+    }
+
+    #[inline]
+    fn held_in(&self, floats: &mut [f32]) -> Operand {
+        Operand { start: floats[..self.rows.len() * self.pitch].as_mut_ptr(), pitch: self.pitch, repeats: false }
+    }
+}
+
 /// A program with the inputs of one run.
 pub struct Bound<'a> {
     program: &'a Program,
@@ -215,6 +231,15 @@ impl Program {
             self.inputs.iter().map(|&slot| Broadcast::new(&inputs[slot], shape, width)).collect::<Option<_>>()?;
         Some(Bound { program: self, level, inputs })
     }
+
+    /// For one that reads no tensor.
+    #[inline]
+    pub fn bind_closed(&self, level: Level) -> Result<Bound<'_>> {
+        if !self.inputs.is_empty() {
+            fail!("a chain lacks its inputs");
+        }
+        Ok(Bound { program: self, level, inputs: SmallVec::new() })
+    }
 }
 
 impl Bound<'_> {
@@ -223,45 +248,61 @@ impl Bound<'_> {
         self.program.spare_registers * len
     }
 
-    /// Runs on `head`, and leaves the result there.
-    pub fn run_in_place(&self, strip: &Strip, head: &mut [f32], spare: &mut [f32]) {
-        if !self.program.instructions.is_empty() {
-            // SAFETY: with no output, only `head` and `spare` are written.
-            unsafe { self.run(strip, head, spare, None) }
-        }
+    /// The part of an input that `strip` will read, for the first that has a row for each of the strip's.
+    #[inline]
+    pub fn wanted(&self, strip: &Strip) -> Wanted {
+        let mut operands = self.inputs.iter().filter_map(|input| input.in_place(strip));
+        operands.find(|operand| operand.pitch > 0).map_or(Wanted::NOTHING, |Operand { start, pitch, .. }| Wanted {
+            start,
+            rows: strip.rows.len(),
+            len: strip.columns.len(),
+            pitch,
+        })
     }
 
-    /// Runs on `head`, and writes the result to its place in an output whose rows have this width.
+    /// Runs on `head`, and leaves the result there.
+    pub fn run_in_place(&self, strip: &Strip, head: &mut [f32], spare: &mut [f32]) {
+        let head = strip.held_in(head);
+        // SAFETY: `head` is padded, and is this thread's own.
+        unsafe { self.run_between(strip, head, spare, head) }
+    }
+
+    /// Runs on `head`, and writes the result to its place in an output whose rows have this width. Without a head,
+    /// that is in the same place, in rows of whole vectors.
     ///
     /// # Safety
     /// No other thread uses that rectangle of the output.
-    pub unsafe fn run(&self, strip: &Strip, head: &mut [f32], spare: &mut [f32], out: Option<(&Output, usize)>) {
-        let ([rows, columns], lanes, len) = ([strip.rows.len(), strip.columns.len()], self.level.lanes(), head.len());
-        assert!(
-            strip.pitch >= columns.next_multiple_of(lanes)
-                && len >= rows * strip.pitch
-                && spare.len() >= self.spare(len)
-        );
-        let (head, spare) = (head.as_mut_ptr(), spare.as_mut_ptr());
-        let register = |index: usize| {
-            let start = if index == 0 { head } else { spare.wrapping_add((index - 1) * len) };
-            Operand { start, pitch: strip.pitch, repeats: false }
+    pub unsafe fn run(&self, strip: &Strip, head: Option<&mut [f32]>, spare: &mut [f32], out: &Output, width: usize) {
+        assert!(head.is_some() || strip.columns.len().is_multiple_of(self.level.lanes()));
+        let place = Operand { start: strip.within(out, width), pitch: width, repeats: false };
+        // SAFETY: as the caller promised, and as was checked.
+        unsafe { self.run_between(strip, head.map_or(place, |head| strip.held_in(head)), spare, place) }
+    }
+
+    /// # Safety
+    /// `head` and `place` are the same or apart, and have the strip's rows, padded to whole vectors in `head`. Nothing
+    /// else uses them.
+    unsafe fn run_between(&self, strip: &Strip, head: Operand, spare: &mut [f32], place: Operand) {
+        if self.program.instructions.is_empty() && head.start == place.start {
+            return;
+        }
+        let ([rows, columns], lanes) = ([strip.rows.len(), strip.columns.len()], self.level.lanes());
+        let len = rows * strip.pitch;
+        assert!(strip.pitch >= columns.next_multiple_of(lanes) && spare.len() >= self.spare(len));
+        let spare = spare.as_mut_ptr();
+        let register = |index: usize| match index {
+            0 => head,
+            _ => Operand { start: spare.wrapping_add((index - 1) * len), pitch: strip.pitch, repeats: false },
         };
-        let place = out.map_or(register(0), |(out, width)| Operand {
-            start: out
-                .span(strip.rows.start * width + strip.columns.start..(strip.rows.end - 1) * width + strip.columns.end),
-            pitch: width,
-            repeats: false,
-        });
         // Rows of whole vectors are read and written where they are. Others go by way of the padded registers.
         let is_whole = columns.is_multiple_of(lanes);
-        let last = if is_whole || out.is_none() { place } else { register(0) };
+        let last = if is_whole { place } else { head };
         let mut held: SmallVec<[_; 8]> = (0..=self.program.spare_registers).map(register).collect();
         for (index, instruction) in self.program.instructions.iter().enumerate() {
             match instruction {
                 &Instruction::Load(to, input) => {
                     held[to] = self.inputs[input].in_place(strip).filter(|_| is_whole).unwrap_or_else(|| {
-                        // SAFETY: each register is `len` floats of `head` or `spare`, apart from the others.
+                        // SAFETY: a register that is loaded is `len` floats of `spare`, apart from the others.
                         self.inputs[input]
                             .load(strip, unsafe { std::slice::from_raw_parts_mut(register(to).start, len) });
                         register(to)
@@ -280,15 +321,14 @@ impl Bound<'_> {
                 }
             }
         }
-        let written = if self.program.instructions.is_empty() { head } else { last.start };
-        if written != place.start {
+        if head.start != place.start && (self.program.instructions.is_empty() || !is_whole) {
             // SAFETY: the result is in `head`, and the caller has its place in the output to itself.
             unsafe {
                 let whole = columns / lanes * lanes;
-                math::apply(self.level, Function::Copy, [register(0); 3], place, [rows, whole]);
+                math::apply(self.level, Function::Copy, [head; 3], place, [rows, whole]);
                 for column in whole..columns {
                     (0..rows).for_each(|row| {
-                        *place.start.add(row * place.pitch + column) = *head.add(row * strip.pitch + column)
+                        *place.start.add(row * place.pitch + column) = *head.start.add(row * head.pitch + column)
                     });
                 }
             }
