@@ -29,13 +29,14 @@ impl Target {
     pub(crate) fn format(self, depth: usize, width: usize) -> Format {
         match self.bits {
             _ if depth < 32 || width < 48 => Format::Float,
-            Bits::Eight if depth >= 128 => self.level.bytes().unwrap_or(Format::Short),
+            Bits::Eight if depth >= 128 => self.level.bytes().unwrap_or(self.level.shorts()),
             Bits::Float32 => Format::Float,
-            _ => Format::Short,
+            _ => self.level.shorts(),
         }
     }
 
-    /// Those of attention's products with the keys and with the values. Its weights need 16 bits.
+    /// Those of attention's products with the keys and with the values. Its weights need 16 bits, and pairs do
+    /// not pay.
     pub(crate) fn attention_formats(self, depth: usize) -> [Format; 2] {
         match self.bits {
             Bits::Float32 => [Format::Float; 2],

@@ -44,6 +44,12 @@ impl Level {
         }
     }
 
+    /// Its 16-bit products. AMD's cores with AVX-512 have four vector adders beside two multipliers, and Intel's two
+    /// units in all.
+    pub(crate) fn shorts(self) -> super::Format {
+        if self.lanes() == 16 && is_amd() { super::Format::ShortPairs } else { super::Format::Short }
+    }
+
     /// Its 8-bit products. They need an instruction of the level's own, and so a CPU to time it on.
     pub(crate) fn bytes(self) -> Option<super::Format> {
         match self.lanes() {
@@ -58,6 +64,14 @@ impl Level {
     pub(crate) fn lanes(self) -> usize {
         with_token!(self, simd => super::vector::lanes(simd))
     }
+}
+
+/// No Intel CPU has SSE4a.
+fn is_amd() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return is_x86_feature_detected!("sse4a");
+    #[cfg(not(target_arch = "x86_64"))]
+    false
 }
 
 /// Evaluates `$work` with `$simd` as the level's token.

@@ -11,8 +11,9 @@ use fearless_simd::{f32x4, prelude::*};
 use super::{
     Level,
     level::vectorized,
+    prefetch::{CACHE_LINE, prefetch},
     quantize,
-    vector::{CACHE_LINE, load_padded, prefetch, store},
+    vector::{load_padded, store},
 };
 
 /// The numbers that products are made of.
@@ -20,6 +21,8 @@ use super::{
 pub enum Format {
     Float,
     Short,
+    /// Shorts whose sums of two still fit 16 bits, for the products of [`super::pairs`].
+    ShortPairs,
     Byte,
     /// Bytes for AVX2, which can only sum them in 16 bits.
     ByteRuns,
@@ -52,7 +55,7 @@ impl Format {
     fn group(self, level: Level) -> usize {
         match self {
             Self::Float => 1,
-            Self::Short => 2 * level.lanes(),
+            Self::Short | Self::ShortPairs => 2 * level.lanes(),
             Self::Byte | Self::ByteRuns => 4 * level.lanes(),
         }
     }
@@ -60,7 +63,7 @@ impl Format {
     /// A longer block of floats would leave the cache, and one of integers would be scaled more coarsely.
     pub(super) const fn longest_block(self) -> usize {
         match self {
-            Self::Float | Self::Short => 256,
+            Self::Float | Self::Short | Self::ShortPairs => 256,
             Self::Byte | Self::ByteRuns => 384,
         }
     }
@@ -102,6 +105,7 @@ impl Packing {
         match self.format {
             Format::Float => (depth, depth),
             Format::Short => (1 + depth / 2, 1 + depth / 2),
+            Format::ShortPairs => (2 + depth / 2, 2 + depth / 2),
             Format::Byte => (1 + depth / 4, 2 + depth / 4),
             Format::ByteRuns => (1 + self.width() + depth / 4, 1 + depth / 4),
         }

@@ -7,12 +7,16 @@ use super::Format;
 /// Integers travel in vectors that are typed as floats.
 pub trait Product<S: Simd> {
     const FORMAT: Format;
+    /// The rows of a tile whose sums and operands still fit the registers.
+    const MOST_ROWS: usize = 6;
 
     fn add(simd: S, sum: S::f32s, row: S::f32s, column: S::f32s) -> S::f32s;
 }
 
 pub struct Floats;
 pub struct Shorts;
+#[cfg(target_arch = "x86_64")]
+pub struct ShortPairs;
 /// One side is unsigned: the rows with AVX-512, and the columns with AVX2.
 #[cfg(target_arch = "x86_64")]
 pub struct Octets;
@@ -51,7 +55,7 @@ mod x86 {
         x86::{Avx2, Avx512},
     };
 
-    use super::{Format, Octets, Product};
+    use super::{Format, Octets, Product, ShortPairs};
 
     type Wide = f32x16<Avx512>;
 
@@ -80,6 +84,16 @@ mod x86 {
             _mm256_castsi256_ps(_mm256_add_epi16(_mm256_castps_si256(sum.into()), pairs)).simd_into(simd)
         }
     );
+
+    impl Product<Avx512> for ShortPairs {
+        const FORMAT: Format = Format::ShortPairs;
+        const MOST_ROWS: usize = 5;
+
+        #[inline(always)]
+        fn add(simd: Avx512, sum: Wide, row: Wide, column: Wide) -> Wide {
+            add_shorts(simd, sum, row, column)
+        }
+    }
 
     impl Product<Avx512> for Octets {
         const FORMAT: Format = Format::Byte;

@@ -8,12 +8,16 @@ use fearless_simd::prelude::*;
 use super::{
     Format, Level, Matrix, Packing,
     level::vectorized,
+    pairs,
     vector::{ROUNDER, at_most, load, load_padded, splat, store, total},
 };
 
 /// With up to 8 more from rounding, the square of this is below 2^31.
 const SHORT_NORM: f32 = 46_000.0;
 const SHORT_MOST: f32 = 32_767.0;
+/// Where columns are added to rows, they share that. Weights have the fewer outliers.
+const PAIRED_COLUMN_MOST: f32 = 12_000.0;
+const PAIRED_ROW_MOST: f32 = SHORT_MOST - PAIRED_COLUMN_MOST;
 
 /// Bytes are summed in 16 bits. A block is as many runs as a vector has lanes, and each run has two sums, its halves.
 /// The norms of a half of a row and of a column, with 2 more each from rounding, multiply to less than 2^15.
@@ -84,6 +88,7 @@ fn columns<S: Simd, const PARTS: usize>(simd: S, format: Format, floats: &mut [f
     let (norm, most, offset) = match format {
         Format::Byte => (f32::MAX, BYTE_MOST, 0),
         Format::ByteRuns => (BYTE_COLUMN_NORM, BYTE_MOST, BYTE_OFFSET),
+        Format::ShortPairs => (SHORT_NORM, PAIRED_COLUMN_MOST, 0),
         _ => (SHORT_NORM, SHORT_MOST, 0),
     };
     for group in floats.chunks_exact_mut(4 * lanes * width).filter(|_| PARTS == 4) {
@@ -134,6 +139,8 @@ fn columns<S: Simd, const PARTS: usize>(simd: S, format: Format, floats: &mut [f
         // A block's length keeps each half of a column's sum within 16 bits.
         const { assert!(Format::Byte.longest_block() / 2 * BYTE_MOST as usize <= i16::MAX as usize) };
         store::<S>(sums.pairwise_dot_product(S::i16s::splat(simd, -BYTE_OFFSET)).bitcast(), header, width + side);
+    } else if format == Format::ShortPairs {
+        store::<S>(pairs::column_starts(simd, words, side), header, width + side);
     }
 }
 
@@ -160,7 +167,8 @@ pub fn quantize_rows(packing: &Packing, floats: &[f32], depth: usize, stride: us
                 match packing.format {
                     Format::ByteRuns => byte_runs(simd, values(row), out),
                     Format::Byte => out[0] = largest_mixed(simd, values(row)) * (1.0 / BYTE_MOST),
-                    _ => out[0] = short_scale(simd, values(row)),
+                    Format::ShortPairs => out[0] = short_scale(simd, values(row), PAIRED_ROW_MOST),
+                    _ => out[0] = short_scale(simd, values(row), SHORT_MOST),
                 }
             }
             for row in 0..count {
@@ -168,6 +176,10 @@ pub fn quantize_rows(packing: &Packing, floats: &[f32], depth: usize, stride: us
                 match packing.format {
                     Format::ByteRuns => {}
                     Format::Byte => write_bytes(simd, values(row), out[0].recip(), &mut out[1..]),
+                    Format::ShortPairs => {
+                        write_shorts(simd, values(row), out[0].recip(), &mut out[2..]);
+                        out[1] = pairs::row_start(simd, &out[2..]);
+                    }
                     _ => write_shorts(simd, values(row), out[0].recip(), &mut out[1..]),
                 }
             }
@@ -232,13 +244,13 @@ fn measure<S: Simd>(simd: S, values: &[f32], unit: Option<f32>) -> (f32, f32) {
 
 /// The size of a step of 16 bits.
 #[inline(always)]
-fn short_scale<S: Simd>(simd: S, values: &[f32]) -> f32 {
+fn short_scale<S: Simd>(simd: S, values: &[f32], most: f32) -> f32 {
     let norm = match measure(simd, values, None) {
         (largest @ 1e-15..1e15, squares) => (largest, squares.sqrt() * (1.0 / SHORT_NORM)),
         // The squares themselves would leave the range of floats.
         (largest, _) => (largest, measure(simd, values, Some(largest.recip())).1.sqrt() * (1.0 / SHORT_NORM) * largest),
     };
-    (norm.0 * (1.0 / SHORT_MOST)).max(norm.1)
+    (norm.0 * most.recip()).max(norm.1)
 }
 
 #[inline(always)]

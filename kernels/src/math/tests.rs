@@ -5,7 +5,9 @@ use fastrand::Rng;
 use super::*;
 
 fn packings(depth: usize) -> impl Iterator<Item = Packing> {
-    let formats = |level: Level| [Format::Float, Format::Short].into_iter().chain(level.bytes());
+    let pairs = |level: Level| (level.lanes() == 16).then_some(Format::ShortPairs);
+    let formats =
+        move |level: Level| [Format::Float, Format::Short].into_iter().chain(pairs(level)).chain(level.bytes());
     Level::available().flat_map(move |level| formats(level).map(move |format| Packing::new(level, format, depth)))
 }
 
@@ -61,7 +63,7 @@ fn products_are_near_the_exact_ones_and_a_row_is_the_same_alone() {
             let got = product(&packing, &left, count, &right, bias.as_deref());
             let share = match packing.format {
                 Format::Float => 2e-5,
-                Format::Short => 4e-4,
+                Format::Short | Format::ShortPairs => 4e-4,
                 Format::Byte | Format::ByteRuns => 3e-2,
             };
             for (at, &got) in got.iter().enumerate() {

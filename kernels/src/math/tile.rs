@@ -4,6 +4,7 @@
 
 use std::{
     hint::black_box,
+    ops::Range,
     ptr::{read_volatile, write_volatile},
     slice::{from_raw_parts, from_raw_parts_mut},
 };
@@ -11,10 +12,12 @@ use std::{
 use fearless_simd::prelude::*;
 
 use super::{
-    Format, MOST_LANES, Matrix, Packing,
+    Format, MOST_LANES, Packing,
     level::with_token,
+    pairs,
+    prefetch::{CACHE_LINE, Wanted, prefetch},
     products::{Floats, Product, Shorts},
-    vector::{CACHE_LINE, prefetch, splat},
+    vector::splat,
 };
 
 /// The left side of a product: floats as they are, or quantized rows.
@@ -38,52 +41,12 @@ pub struct Columns<'a> {
 impl<'a> Columns<'a> {
     /// `columns` start where a panel does.
     #[inline]
-    pub fn packed(packing: &Packing, words: &'a [f32], columns: std::ops::Range<usize>) -> Self {
+    pub fn packed(packing: &Packing, words: &'a [f32], columns: Range<usize>) -> Self {
         let (panel_stride, stride) = (packing.panel_len(), packing.width());
         Self { words: &words[columns.start / stride * panel_stride..], count: columns.len(), panel_stride, stride }
     }
 }
 
-/// Memory that will soon be read, in rows. A product fetches one for each stretch of its sums.
-#[derive(Clone, Copy)]
-pub struct Wanted {
-    pub start: *const f32,
-    pub rows: usize,
-    pub len: usize,
-    pub pitch: usize,
-}
-
-impl Wanted {
-    pub const NOTHING: Self = Self { start: std::ptr::null(), rows: 0, len: 0, pitch: 0 };
-
-    pub fn span(start: *const f32, len: usize) -> Self {
-        Self { start, rows: len / (2 * CACHE_LINE), len: 2 * CACHE_LINE, pitch: 2 * CACHE_LINE }
-    }
-
-    /// All of a matrix whose rows or columns are contiguous.
-    pub fn all_of(matrix: &Matrix) -> Self {
-        let Matrix { data, rows, columns, row_stride, column_stride } = *matrix;
-        match (row_stride, column_stride) {
-            (pitch, 1) => Self { start: data.as_ptr(), rows, len: columns, pitch },
-            (1, pitch) => Self { start: data.as_ptr(), rows: columns, len: rows, pitch },
-            _ => Self::NOTHING,
-        }
-    }
-
-    #[inline(always)]
-    fn fetch_row(&mut self) {
-        if self.rows > 0 {
-            let mut at = 0;
-            while at < self.len {
-                prefetch(self.start.wrapping_add(at));
-                at += CACHE_LINE;
-            }
-            (self.start, self.rows) = (self.start.wrapping_add(self.pitch), self.rows - 1);
-        }
-    }
-}
-
-const MOST_ROWS: usize = 6;
 const MOST_VECTORS: usize = 8;
 static NO_BIAS: [f32; MOST_VECTORS * MOST_LANES] = [0.0; _];
 
@@ -128,6 +91,8 @@ pub unsafe fn multiply_into(
         (Format::Float, level) => with_token!(level, simd => with!(Floats, simd)),
         (Format::Short, level) => with_token!(level, simd => with!(Shorts, simd)),
         #[cfg(target_arch = "x86_64")]
+        (Format::ShortPairs, super::Level::Avx512(simd)) => with!(super::products::ShortPairs, simd),
+        #[cfg(target_arch = "x86_64")]
         (Format::Byte, super::Level::Avx512(simd)) => with!(super::products::Octets, simd),
         #[cfg(target_arch = "x86_64")]
         (Format::ByteRuns, super::Level::Avx2(simd)) => with!(super::products::Octets, simd),
@@ -167,7 +132,7 @@ unsafe fn tiles<S: Simd, P: Product<S>>(
     (out, pitch): (*mut f32, usize),
     wanted: &mut [Wanted],
 ) {
-    let (lanes, stack) = (S::f32s::LEN, rows.count.div_ceil(MOST_ROWS));
+    let (lanes, stack) = (S::f32s::LEN, rows.count.div_ceil(P::MOST_ROWS));
     let vectors = columns.count.div_ceil(lanes);
     // Tiles of nearly equal height: a low one would wait on its own few sums.
     let (height, taller) = (rows.count / stack, rows.count % stack);
@@ -234,6 +199,12 @@ const fn stretch<S: Simd>() -> usize {
     if S::f32s::LEN == 16 { 16 } else { 32 }
 }
 
+/// One vector of a tile is multiplied the plain way, which keeps the multipliers as busy as the adders. A single row
+/// waits for memory either way.
+const fn is_paired<const R: usize>(vector: usize) -> bool {
+    R > 1 && vector > 0
+}
+
 /// AVX-512 and NEON do.
 const fn has_32_registers<S: Simd>() -> bool {
     S::f32s::LEN != 8
@@ -249,7 +220,7 @@ unsafe fn shaped<S: Simd, P: Product<S>>(simd: S, tile: &mut Tile, [height, widt
         ($([$($height:literal)+] by $width:literal if $fits:expr),+) => {
             match (height, width) {
                 // SAFETY: as the caller promised.
-                $($(($height, $width) if const { $fits } => unsafe { stack::<S, P, $height, $width>(simd, tile, count) },)+)+
+                $($(($height, $width) if const { $fits && $height <= P::MOST_ROWS } => unsafe { stack::<S, P, $height, $width>(simd, tile, count) },)+)+
                 _ => unreachable!("no tile is {height} by {width}"),
             }
         };
@@ -318,17 +289,31 @@ unsafe fn sum_tile<S: Simd, P: Product<S>, const R: usize, const V: usize>(simd:
             let (mut word, end) = match P::FORMAT {
                 Format::Float => (0, tile.depth),
                 Format::Short => (1, 1 + tile.depth / 2),
+                Format::ShortPairs => (2, 2 + tile.depth / 2),
                 _ => (1, 1 + tile.depth / 4),
             };
-            if P::FORMAT == Format::Byte {
+            if matches!(P::FORMAT, Format::Byte | Format::ShortPairs) {
                 for vector in 0..V {
                     let start = tile.column(simd, tile.columns, vector);
-                    sums.iter_mut().for_each(|sums| sums[vector] = start);
+                    for (row, sums) in rows.iter().zip(&mut sums) {
+                        if P::FORMAT == Format::Byte {
+                            sums[vector] = start;
+                        } else if is_paired::<R>(vector) {
+                            let own = splat(simd, *row.add(1));
+                            sums[vector] = (start.bitcast::<S::i32s>() + own.bitcast::<S::i32s>()).bitcast();
+                        }
+                    }
                 }
                 tile.columns = tile.columns.wrapping_add(tile.column_stride);
             }
             while word < end {
-                tile.add::<S, P, R, V>(simd, &rows, word..end.min(word + stretch::<S>()), &mut sums);
+                let words = word..end.min(word + stretch::<S>());
+                match P::FORMAT {
+                    Format::ShortPairs if is_paired::<R>(V - 1) => {
+                        tile.add_pairs::<S, P, R, V>(simd, &rows, words, &mut sums)
+                    }
+                    _ => tile.add::<S, P, R, V>(simd, &rows, words, &mut sums),
+                }
                 word += stretch::<S>();
             }
         }
@@ -355,18 +340,9 @@ unsafe fn sum_tile<S: Simd, P: Product<S>, const R: usize, const V: usize>(simd:
 }
 
 impl Tile {
-    /// Adds the products of these words of the rows with as many of the columns, and moves on past those.
-    ///
-    /// # Safety
-    /// The rows and the columns have them.
+    /// Prefetches the share of one stretch of depth.
     #[inline(always)]
-    unsafe fn add<S: Simd, P: Product<S>, const R: usize, const V: usize>(
-        &mut self,
-        simd: S,
-        rows: &[*const f32; R],
-        words: impl Iterator<Item = usize>,
-        sums: &mut [[S::f32s; V]; R],
-    ) {
+    fn fetch<const V: usize>(&mut self) {
         let end = self.ahead.wrapping_add(self.pace);
         while self.ahead < end {
             prefetch(self.ahead);
@@ -379,6 +355,21 @@ impl Tile {
         for wanted in unsafe { &mut *self.wanted } {
             wanted.fetch_row();
         }
+    }
+
+    /// Adds the products of these words of the rows with as many of the columns, and moves on past those.
+    ///
+    /// # Safety
+    /// The rows and the columns have them.
+    #[inline(always)]
+    unsafe fn add<S: Simd, P: Product<S>, const R: usize, const V: usize>(
+        &mut self,
+        simd: S,
+        rows: &[*const f32; R],
+        words: impl Iterator<Item = usize>,
+        sums: &mut [[S::f32s; V]; R],
+    ) {
+        self.fetch::<V>();
         for word in words {
             let (mut left, mut right) = ([splat(simd, 0.0); R], [splat(simd, 0.0); V]);
             // The shorter side stays in registers while the other goes by.
@@ -399,6 +390,42 @@ impl Tile {
                 }
             }
             self.columns = self.columns.wrapping_add(self.column_stride);
+        }
+    }
+
+    /// The same for an even number of words, as [`super::pairs`] has it.
+    ///
+    /// # Safety
+    /// The rows and the columns have them.
+    #[inline(always)]
+    unsafe fn add_pairs<S: Simd, P: Product<S>, const R: usize, const V: usize>(
+        &mut self,
+        simd: S,
+        rows: &[*const f32; R],
+        words: Range<usize>,
+        sums: &mut [[S::f32s; V]; R],
+    ) {
+        self.fetch::<V>();
+        for word in (0..words.len() / 2).map(|pair| words.start + 2 * pair) {
+            let mut right = [[splat(simd, 0.0); V]; 2];
+            for right in &mut right {
+                for (vector, right) in right.iter_mut().enumerate() {
+                    // SAFETY: as the caller promised.
+                    *right = unsafe { self.column(simd, self.columns, vector) };
+                }
+                self.columns = self.columns.wrapping_add(self.column_stride);
+            }
+            for (row, sums) in rows.iter().zip(&mut *sums) {
+                // SAFETY: as the caller promised.
+                let (a0, a1) = unsafe { (splat(simd, *row.add(word)), splat(simd, *row.add(word + 1))) };
+                for (vector, sum) in sums.iter_mut().enumerate() {
+                    let (b0, b1) = (right[0][vector], right[1][vector]);
+                    *sum = match is_paired::<R>(vector) {
+                        true => P::add(simd, *sum, pairs::plus::<S>(a0, b1), pairs::plus::<S>(a1, b0)),
+                        false => P::add(simd, P::add(simd, *sum, a0, b0), a1, b1),
+                    };
+                }
+            }
         }
     }
 

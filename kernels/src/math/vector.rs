@@ -56,15 +56,3 @@ pub fn total<S: Simd>(vector: S::f32s) -> f32 {
     }
     sums[0]
 }
-
-/// In floats.
-pub const CACHE_LINE: usize = 16;
-
-#[inline(always)]
-pub fn prefetch(_address: *const f32) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch never faults, whatever the address.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(_address.cast())
-    };
-}
