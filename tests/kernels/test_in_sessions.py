@@ -127,6 +127,37 @@ def test_a_timeout_stops_a_run_between_fused_nodes():
     assert time.perf_counter() - start < whole / 2
 
 
+def test_ctrl_c_stops_a_run_between_fused_nodes():
+    child.run("""
+        import real_models
+        session, feed = corten.Session(real_models.path("MiniLM")), real_models.tokens(256, rows=32)
+        start = time.perf_counter()
+        [expected] = session.run(feed).values()
+        whole, start = time.perf_counter() - start, time.perf_counter()
+        threading.Timer(whole / 10, os.kill, (os.getpid(), signal.SIGINT)).start()
+        raises(KeyboardInterrupt, session.run, feed)
+        assert time.perf_counter() - start < whole * 0.6
+        assert np.array_equal(*session.run(feed).values(), expected)
+    """)
+
+
+def test_an_adapter_beside_packed_weights_changes_only_its_own_runs(tmp_path):
+    g = spellings.Graph()
+    x, lora = g.input(g.noise(3, 64)), {"down": g.noise(64, 4), "up": g.noise(4, 64)}
+    y = g.Relu(g.Add(g.MatMul(x, g.noise(64, 64)), g.MatMul(g.MatMul(x, "down"), "up")))
+    for name, value in lora.items():
+        g.inputs.append(models.tensor(name, shape=value.shape))
+        g.weights.append(models.weight(name, np.zeros_like(value)))
+    file, wrap = peer.onnxruntime.AdapterFormat(), peer.onnxruntime.OrtValue.ortvalue_from_numpy
+    file.set_parameters({name: wrap(value) for name, value in lora.items()})
+    file.export_adapter(str(path := tmp_path / "a.onnx_adapter"))
+    model, options = g.build(y), corten.RunOptions(adapters=[corten.Adapter(path)])
+    assert spellings.fused(model, g.feed)[0] == ["Linear"]
+    session = corten.Session(model)
+    peer.assert_close(session.run(g.feed, options=options), peer.outputs(model, g.feed | lora))
+    peer.assert_close(session.run(g.feed), peer.outputs(model, g.feed))
+
+
 def test_weights_are_held_once_in_the_bytes_of_their_precision(tmp_path):
     shown = child.run(
         """
