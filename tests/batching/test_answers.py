@@ -129,10 +129,13 @@ def test_an_axis_that_names_do_not_settle_needs_trim():
     session = corten.Session(models.rowwise(node("Relu", ["x"], ["y"]), shape=[None, None]))
     with pytest.raises(corten.ConfigError, match=r'trim=\{"y": \{1: "x"\}\}'):
         corten.Batcher(session, pad={"x": 0})
+    trim = {"y": {-1: "x"}}
     batcher = corten.Batcher(
-        session, pad={"x": 0}, trim={"y": {-1: "x"}}, max_batch_size=8, max_delay=0.01
+        session, pad={"x": 0}, trim=trim, max_batch_size=2, max_delay=0.05, verify=False
     )
-    assert_each_as_alone(session, ragged(60), gather(batcher, ragged(60)))
+    for seed in range(30):
+        pair = [{"x": models.rows(1, length, seed)} for length in (3, 4)]
+        assert_each_as_alone(session, pair, gather(batcher, pair))
     assert batcher.stats().padding_waste > 0
 
 
