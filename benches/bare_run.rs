@@ -16,8 +16,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         return Err("usage: bare_run ENGINE MODEL WIDTH SECONDS".into());
     };
     let (width, seconds): (usize, f64) = (width.parse()?, seconds.parse()?);
-    ort::init_from(engine)?.with_telemetry(false).commit();
-    let mut session = Session::builder()?.commit_from_file(model)?;
+    let environment = ort::init_from(engine)?.with_telemetry(false).build()?;
+    let mut session = Session::builder(&environment)?.commit_from_file(model)?;
     let (input, options) = (Tensor::from_array(([1, width], vec![0.5f32; width]))?, RunOptions::new()?);
     let (api, mut output) = (ort::api(), ptr::null_mut());
     let mut run_many = || {

@@ -7,7 +7,7 @@ import timeit
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 ROUNDS = int(os.environ.get("ROUNDS", "5"))
 # A shared machine changes speed from one second to the next, so calls race in many short rounds.
@@ -17,8 +17,6 @@ WARM_UP = 0.25
 # Longer than the peer's threads spin after a run.
 SETTLE = 0.06
 
-Sample = TypeVar("Sample")
-
 
 @dataclass(frozen=True)
 class Figure:
@@ -27,7 +25,7 @@ class Figure:
     """Half the interquartile range, as a share of the median."""
 
     @classmethod
-    def of(cls, samples: list[float]) -> "Figure":
+    def of(cls, samples: list[float]) -> Figure:
         low, median, high = statistics.quantiles(samples, n=4, method="inclusive")
         return cls(median, (high - low) / 2 / median if median else 0.0)
 
@@ -37,7 +35,7 @@ class Figure:
         return f"{value:,.{digits}f} ±{self.spread:.0%}"
 
 
-def take_turns(
+def take_turns[Sample](
     contestants: Mapping[str, Callable[[], Sample]], rounds: int = ROUNDS
 ) -> dict[str, list[Sample]]:
     """Call each contestant once to warm it, then once a round, in an order that rotates."""

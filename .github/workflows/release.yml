@@ -27,11 +27,11 @@ jobs:
       - uses: actions/checkout@v5
       - uses: dtolnay/rust-toolchain@stable
       - if: matrix.container
-        run: echo /opt/python/cp311-cp311/bin >> "$GITHUB_PATH"
+        run: echo /opt/python/cp314-cp314/bin >> "$GITHUB_PATH"
       - if: ${{ !matrix.container }}
         uses: actions/setup-python@v6
         with:
-          python-version: "3.11"
+          python-version: "3.14"
       - name: Build
         run: |
           python -m pip install --upgrade pip

@@ -26,7 +26,7 @@ def to_array(value: Any) -> NDArray[Any] | None:
         # Not numpy's import, which knows no bfloat16 or float8.
         try:
             return array_from_dlpack(value)
-        except (BufferError, RuntimeError, TypeError, AttributeError):
+        except BufferError, RuntimeError, TypeError, AttributeError:
             if not hasattr(value, "__array__"):
                 raise
     if hasattr(value, "__array__") or hasattr(value, "__array_interface__"):
@@ -54,7 +54,7 @@ def largest_finite(array: NDArray[Any]) -> Any:
     return parts.max(initial=0, where=np.isfinite(parts))
 
 
-def dtype_named(element: str) -> "np.dtype[Any]":
+def dtype_named(element: str) -> np.dtype[Any]:
     if element == "string" or hasattr(np, element):
         return np.dtype(object if element == "string" else element)
     scalar: type[np.generic] = getattr(load("ml_dtypes"), element)

@@ -54,7 +54,7 @@ def to_options(attributes: Mapping[str, Any]) -> dict[str, Any]:
             option, convert = _OPTIONS[name]
             try:
                 options[option] = convert(value)
-            except (KeyError, TypeError):
+            except KeyError, TypeError:
                 raise ConfigError(f"{name} cannot be {value!r}") from None
         elif name not in (*_IGNORED, "profile_file_prefix"):
             from difflib import get_close_matches

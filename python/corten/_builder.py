@@ -3,17 +3,17 @@
 import os
 import reprlib
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Literal, Self
 
 from . import _source
 from ._corten import EditableSession, PrepackedWeights, Session, check_options, download
 
-OptimizationLevel: TypeAlias = Literal["disable", "basic", "extended", "layout", "all"]
-Precision: TypeAlias = Literal["highest", "high", "medium"]
-Kernels: TypeAlias = Literal["auto", "engine"]
-LogLevel: TypeAlias = Literal["verbose", "info", "warning", "error", "fatal"]
-Entries: TypeAlias = Mapping[str, str | float | _source.Path]
-Provider: TypeAlias = str | tuple[str, Entries]
+type OptimizationLevel = Literal["disable", "basic", "extended", "layout", "all"]
+type Precision = Literal["highest", "high", "medium"]
+type Kernels = Literal["auto", "engine"]
+type LogLevel = Literal["verbose", "info", "warning", "error", "fatal"]
+type Entries = Mapping[str, str | float | _source.Path]
+type Provider = str | tuple[str, Entries]
 
 
 class SessionBuilder:

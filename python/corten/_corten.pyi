@@ -4,7 +4,6 @@ from typing import (
     Any,
     Literal,
     Self,
-    TypeAlias,
     TypedDict,
     Unpack,
     final,
@@ -63,10 +62,10 @@ __all__ = [
 ]
 __version__: str
 
-_Inputs: TypeAlias = Mapping[str, Any] | Sequence[Any] | ArrayLike
-_Outputs: TypeAlias = dict[str, Any]
-_Shapes: TypeAlias = Mapping[str, Sequence[int]]
-_Dims: TypeAlias = Sequence[int | str | None]
+type _Inputs = Mapping[str, Any] | Sequence[Any] | ArrayLike
+type _Outputs = dict[str, Any]
+type _Shapes = Mapping[str, Sequence[int]]
+type _Dims = Sequence[int | str | None]
 
 @type_check_only
 class _Options(TypedDict, total=False):

@@ -3,12 +3,10 @@
 import operator
 import sys
 from collections.abc import Iterable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 from ._imports import load
 from ._text import printable
-
-_Item = TypeVar("_Item")
 
 
 class DownloadBar:
@@ -32,6 +30,6 @@ class DownloadBar:
             self._bar.close()
 
 
-def counted(answers: Iterable[_Item], requests: object) -> Iterator[_Item]:
+def counted[Item](answers: Iterable[Item], requests: object) -> Iterator[Item]:
     total = operator.length_hint(requests) or None
     yield from load("tqdm").tqdm(answers, total=total, unit=" requests")

@@ -25,7 +25,7 @@ class ValueInfo(NamedTuple):
     """The whole type as text, such as `sequence<map<int64, float32>>`."""
 
     @property
-    def dtype(self) -> "np.dtype[Any] | None":
+    def dtype(self) -> np.dtype[Any] | None:
         """`object` for strings."""
         return None if self.element is None else load("corten._arrays").dtype_named(self.element)
 
@@ -99,7 +99,7 @@ class Weight(NamedTuple):
 
     name: str
     shape: tuple[int, ...]
-    dtype: "np.dtype[Any] | None"
+    dtype: np.dtype[Any] | None
     size: int
     """The values that are stored: for a sparse tensor, fewer than its shape holds."""
     nbytes: int

@@ -3,19 +3,17 @@
 import io
 import os
 import re
-from typing import IO, TYPE_CHECKING, TypeAlias
+from collections.abc import Buffer
+from typing import IO
 
 from ._corten import download
 from ._errors import ModelError, ModelNotFound
 
-if TYPE_CHECKING:
-    from typing_extensions import Buffer
-
-Path: TypeAlias = str | os.PathLike[str]
-Memory: TypeAlias = "Buffer | IO[bytes]"
+type Path = str | os.PathLike[str]
+type Memory = Buffer | IO[bytes]
 
 
-def resolve(source: "Path | Memory") -> str | bytes:
+def resolve(source: Path | Memory) -> str | bytes:
     if is_url(source):
         return os.fspath(download(str(source)))
     return path_of(source) if isinstance(source, str | os.PathLike) else bytes_of(source)
@@ -25,7 +23,7 @@ def is_url(source: object) -> bool:
     return isinstance(source, str) and re.match(r"[A-Za-z][A-Za-z0-9+.-]+://", source) is not None
 
 
-def content_of(source: "Path | Memory") -> bytes:
+def content_of(source: Path | Memory) -> bytes:
     if not isinstance(source, str | os.PathLike):
         return bytes_of(source)
     try:

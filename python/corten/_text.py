@@ -24,4 +24,6 @@ def table(rows: Sequence[Sequence[object]], numbers_from: int | None = None) -> 
         is_number = numbers_from is not None and column >= numbers_from
         return cell.rjust(widths[column]) if is_number else cell.ljust(widths[column])
 
-    return "\n".join("  ".join(map(pad, range(len(row)), row)).rstrip() for row in cells)
+    return "\n".join(
+        "  ".join(map(pad, range(len(row)), row, strict=True)).rstrip() for row in cells
+    )

@@ -28,7 +28,7 @@ class Predictor:
 
     def __init__(
         self,
-        model: "_source.Path | _source.Memory",
+        model: _source.Path | _source.Memory,
         *,
         inputs: Mapping[str, str | Sequence[str]] | None = None,
         outputs: Sequence[str] | Mapping[str, str] | None = None,

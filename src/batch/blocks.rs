@@ -8,7 +8,7 @@ use crate::{
     value::{Joined, TensorView},
 };
 
-pub type Shape = SmallVec<[usize; 4]>;
+pub type Shape = SmallVec<usize, 4>;
 
 /// One side of a copy: a tensor's shape, and the row where the block starts.
 #[derive(Clone, Copy)]

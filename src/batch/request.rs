@@ -22,12 +22,11 @@ impl Layout {
     pub fn describe(&self, call: &Call) -> Result<Request> {
         let alone = |rows| Request { kind: None, lengths: 0, rows, length: 1 };
         let feeds = call.signature().feeds();
-        let (mut words, mut lengths) = (SmallVec::<[u8; 256]>::new(), 0u64);
-        let mut note =
-            |word: u128| words.extend_from_slice(&word.to_le_bytes()[..if word > u64::MAX.into() { 16 } else { 8 }]);
+        let (mut words, mut lengths) = (SmallVec::<u8, 256>::new(), 0u64);
+        let mut note = |word: u128| words.extend(&word.to_le_bytes()[..if word > u64::MAX.into() { 16 } else { 8 }]);
         let (mut first, mut elements) = (None, 0);
         let mut can_merge = call.is_ordinary() && self.obstacle.is_none();
-        let mut named = SmallVec::<[(&str, usize); 4]>::new();
+        let mut named = SmallVec::<(&str, usize), 4>::new();
 
         for (index, input) in self.inputs.iter().enumerate() {
             let Some((value, shape)) = call.input(index) else { continue };

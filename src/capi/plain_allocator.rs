@@ -13,8 +13,16 @@ use ort::sys::{OrtAllocator, OrtMemoryInfo};
 const ALIGNMENT: usize = 16;
 
 /// It claims the first version of the API, whose allocators have only these three functions.
-static PLAIN: OrtAllocator =
-    OrtAllocator { version: 1, Alloc: Some(allocate), Free: Some(free), Info: Some(info), Reserve: None };
+static PLAIN: OrtAllocator = OrtAllocator {
+    version: 1,
+    Alloc: Some(allocate),
+    Free: Some(free),
+    Info: Some(info),
+    Reserve: None,
+    GetStats: None,
+    AllocOnStream: None,
+    Shrink: None,
+};
 
 pub fn get() -> *mut OrtAllocator {
     (&raw const PLAIN).cast_mut()

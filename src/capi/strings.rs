@@ -1,6 +1,6 @@
 //! String tensors. The crate copies each string twice, and refuses one with a NUL in it.
 
-use std::{ffi::c_char, ptr};
+use std::{ffi::c_char, iter::repeat_n, ptr};
 
 use smallvec::SmallVec;
 
@@ -16,9 +16,9 @@ use crate::{
 
 /// The elements of a string tensor, end to end.
 pub struct Joined {
-    pub bytes: SmallVec<[u8; 128]>,
+    pub bytes: SmallVec<u8, 128>,
     /// Where each starts, and then where the last ends.
-    pub bounds: SmallVec<[usize; 8]>,
+    pub bounds: SmallVec<usize, 8>,
 }
 
 impl Joined {
@@ -64,7 +64,7 @@ impl Value {
     pub fn joined(&self) -> Result<Joined> {
         let (count, len) = (self.tensor()?.count(), self.string_bytes()?);
         memory::require::<u8>(len + count * size_of::<usize>())?;
-        let mut joined = Joined { bytes: SmallVec::from_elem(0, len), bounds: SmallVec::from_elem(len, count + 1) };
+        let mut joined = Joined { bytes: repeat_n(0, len).collect(), bounds: repeat_n(len, count + 1).collect() };
         let (bytes, bounds) = (joined.bytes.as_mut_ptr().cast(), joined.bounds.as_mut_ptr());
         // SAFETY: the buffers have the lengths given, which the engine checks against the tensor.
         described(unsafe { call!(GetStringTensorContent(self.as_ptr(), bytes, len, bounds, count)) }).map(|()| joined)

@@ -243,7 +243,7 @@ impl Value {
         let (from, mut to) = (source.as_ptr().cast_const(), self.as_ptr().cast_const());
         // SAFETY: one live tensor on each side, whose sizes the engine compares. With no stream, it returns when done.
         unsafe {
-            call!(CopyTensors(ort::AsPointer::ptr(&*engine.environment).cast_mut(), &from, &mut to, ptr::null_mut(), 1))
+            call!(CopyTensors(ort::AsPointer::ptr(&engine.environment).cast_mut(), &from, &mut to, ptr::null_mut(), 1))
         }
         .blame(ErrorKind::Provider, format_args!("cannot copy to or from {place}"))
     }

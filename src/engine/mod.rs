@@ -92,7 +92,7 @@ pub struct Engine {
     pub version: String,
     /// What chose the library: `init`, `CORTEN_ENGINE`, or a fallback's word.
     pub origin: String,
-    pub(crate) environment: Arc<Environment>,
+    pub(crate) environment: Environment,
     default_providers: ArcSwap<Vec<Provider>>,
     shared_threads: Option<(usize, usize)>,
     /// The provider libraries, by name.
@@ -181,8 +181,8 @@ fn start(settings: &Settings) -> Result<Engine> {
         let pool = pool.and_then(|pool| pool.with_inter_threads(inter)?.with_spin_control(false));
         builder = builder.with_global_thread_pool(pool.blame(ErrorKind::Config, &subject)?);
     }
-    builder.with_name("corten").with_telemetry(false).with_logger(Arc::new(log::from_engine)).commit();
-    let environment = Environment::current().blame(ErrorKind::Provider, &subject)?;
+    let builder = builder.with_name("corten").with_telemetry(false).with_logger(Arc::new(log::from_engine));
+    let environment = builder.build().blame(ErrorKind::Provider, &subject)?;
     environment.set_log_level(LogLevel::Warning.into());
     Ok(Engine {
         path,

@@ -30,7 +30,7 @@ fn run_to_list<'py>(
     call.seal()?;
     let loans = Loans::of(feeder);
     run_blocking(py, &mut call, limits)??;
-    let mut outputs = SmallVec::<[_; 4]>::new();
+    let mut outputs = SmallVec::<_, 4>::new();
     session.plan.each_output(py, &mut call, session.core.signature(), &loans, |_, output| {
         outputs.push(output);
         Ok(())
@@ -146,12 +146,12 @@ impl SortedCaller {
         enter(py, || {
             let (session, order) =
                 self.loaded.get().map(|(session, order)| (session.get(), order)).ok_or_else(not_loaded)?;
-            let values: SmallVec<[_; 4]> = match x.cast::<PyList>() {
+            let values: SmallVec<_, 4> = match x.cast::<PyList>() {
                 Ok(list) => list.iter().collect(),
                 Err(_) if arrays::as_plain(x).is_none() && x.cast::<pyo3::types::PySequence>().is_ok() => {
                     x.try_iter()?.collect::<PyResult<_>>()?
                 }
-                Err(_) => smallvec::smallvec![x.clone()],
+                Err(_) => [x.clone()].into(),
             };
             let ports = session.core.signature().inputs();
             if values.len() != order.len() {

@@ -26,7 +26,7 @@ pub(super) struct Input {
     pub fed: bool,
     /// Whether the frame's last call fed this input, and with what shape and size.
     pub was_fed: bool,
-    pub shape: SmallVec<[usize; 4]>,
+    pub shape: SmallVec<usize, 4>,
     pub size: usize,
     /// The address of `value`'s memory, if that is small and ours to refill; otherwise 0.
     pub refill_at: usize,
@@ -79,10 +79,10 @@ impl Frame {
 
     /// Hashes all that a run's cost can depend on, other than the data. Text counts by its order of magnitude.
     pub fn hash_shapes(&self) -> u64 {
-        let mut words = SmallVec::<[usize; 64]>::from_slice(&self.selection);
+        let mut words = SmallVec::<usize, 64>::from(&self.selection[..]);
         for (index, input) in self.inputs.iter().enumerate().filter(|(_, input)| input.fed) {
             words.extend([index, input.size.next_power_of_two(), input.shape.len()]);
-            words.extend_from_slice(&input.shape);
+            words.extend(&input.shape);
         }
         // SAFETY: integers have no padding.
         let bytes = unsafe { std::slice::from_raw_parts(words.as_ptr().cast(), size_of_val(&*words)) };

@@ -29,7 +29,8 @@ pub(super) fn builder(
     if !options.is_cpu_only() {
         entries.push(("session.record_ep_graph_assignment_info", "1".into()));
     }
-    let plain = SessionBuilder::new().blame(ErrorKind::Config, "cannot make the session's options")?;
+    let plain =
+        SessionBuilder::new(&engine.environment).blame(ErrorKind::Config, "cannot make the session's options")?;
     let mut plain = configure(plain, options, &entries).blame(ErrorKind::Config, "the engine refuses an option")?;
     for path in &options.operator_libraries {
         let subject = format!("cannot load the operator library {path:?}");

@@ -13,7 +13,7 @@ ROOT = Path(__file__).parents[2]
 
 def test_the_wheel_holds_the_engine_its_notices_and_the_stubs():
     [wheel] = ROOT.glob("dist/*.whl")
-    assert "-cp311-abi3-" in wheel.name
+    assert "-cp314-abi3-" in wheel.name
     names = "\n".join(zipfile.ZipFile(wheel).namelist())
     for part in (
         "engine/libonnxruntime.so",

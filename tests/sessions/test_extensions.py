@@ -2,8 +2,6 @@
 
 import asyncio
 import gc
-import importlib.util
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,11 +11,7 @@ import child
 import corten
 import models
 import peer
-
-
-def extensions_library():
-    folder = Path(importlib.util.find_spec("onnxruntime_extensions").origin).parent
-    return next(folder.glob("_extensions_pydll*.so"))
+import real_models
 
 
 @pytest.mark.linux
@@ -26,7 +20,7 @@ def test_an_operator_library(caplog):
     model = models.rowwise(upper, shape=["n"], dtype=object, domains=["ai.onnx.contrib"])
     with pytest.raises(corten.ModelError, match="StringUpper"):
         corten.Session(model)
-    session = corten.Session(model, operator_libraries=[extensions_library()])
+    session = corten.Session(model, operator_libraries=[real_models.operator_library()])
     assert session.run({"x": ["abc"]})["y"].tolist() == ["ABC"]
     assert "custom library" in corten.Batcher(session).stats().merging_off
     with pytest.raises(corten.ConfigError, match=r"nope\.so"):

@@ -28,7 +28,7 @@ def test_sequences_are_lists(dtype, sizes):
     items = [np.full(size, "a" if dtype is object else 1, dtype) for size in sizes]
     result = session.run({"x": items})["y"]
     peer.assert_same(result, items)
-    assert not any(map(np.shares_memory, result, items))
+    assert not any(map(np.shares_memory, result, items, strict=True))
 
 
 def test_a_sequence_converts_and_checks_each_item():

@@ -49,7 +49,7 @@ impl Compiled {
     /// # Safety
     /// `context` is that of a run of this node.
     unsafe fn run(&self, context: *mut OrtKernelContext) -> Result<()> {
-        let mut inputs = SmallVec::<[_; 12]>::new();
+        let mut inputs = SmallVec::<_, 12>::new();
         for feed in &self.feeds {
             let (element, shape, bytes) = match feed {
                 // SAFETY: as the caller promised; the input lives until the node has run.
@@ -129,7 +129,7 @@ impl Threads for Pool {
     }
 
     fn run(&self, workers: usize, mut work: &(dyn Fn(usize) + Sync)) -> Result<()> {
-        unsafe extern "system" fn call(work: *mut c_void, worker: usize) {
+        unsafe extern "C" fn call(work: *mut c_void, worker: usize) {
             // SAFETY: this is the reference below, which outlives the loop.
             unsafe { (*work.cast::<&(dyn Fn(usize) + Sync)>())(worker) }
         }

@@ -44,7 +44,7 @@ pub struct Group<'a> {
     pub graph: &'a Graph,
     pub target: Target,
     pub claimed: &'a [bool],
-    pub nodes: SmallVec<[NodeId; 8]>,
+    pub nodes: SmallVec<NodeId, 8>,
     inputs: Vec<Input>,
 }
 

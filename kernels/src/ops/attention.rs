@@ -47,7 +47,7 @@ impl Operator {
             };
             view.layout.shape.insert(2, 1);
             view.broadcast(&[batch, shared, heads / shared, len, size])?;
-            view.layout.shape = Shape::from_slice(&[batch, heads, len, size]);
+            view.layout.shape = Shape::from(&[batch, heads, len, size]);
         }
         queries.factor /= if self.scales_by_depth { (depth as f32).sqrt() } else { 1.0 };
         keys.transpose(&[0, 1, 3, 2])

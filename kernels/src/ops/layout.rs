@@ -1,13 +1,13 @@
 //! Where a tensor's elements are, so that reshaping, transposing and broadcasting need move nothing.
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::tensor::{Shape, count};
 use crate::{Result, error::fail};
 
 /// Nested loops over memory, innermost first, each as a size and a stride.
 #[derive(Debug, Clone, Default)]
-pub struct Walk(SmallVec<[(usize, usize); 4]>);
+pub struct Walk(SmallVec<(usize, usize), 4>);
 
 impl Walk {
     /// Adds a loop around the others.
@@ -80,7 +80,7 @@ impl Layout {
     }
 
     /// The loops of each axis, from the last axis to the first.
-    fn axes(&self) -> Option<SmallVec<[Walk; 6]>> {
+    fn axes(&self) -> Option<SmallVec<Walk, 6>> {
         let mut rest = self.walk.clone();
         self.shape.iter().rev().map(|&size| rest.take(size)).collect()
     }
@@ -131,7 +131,6 @@ pub fn widen(shape: &mut Shape, other: &[usize]) -> Result<()> {
 #[inline]
 pub fn raise_rank(shape: &mut Shape, rank: usize) {
     if shape.len() < rank {
-        let ones: Shape = smallvec![1; rank - shape.len()];
-        shape.insert_from_slice(0, &ones);
+        *shape = std::iter::repeat_n(1, rank - shape.len()).chain(shape.iter().copied()).collect();
     }
 }

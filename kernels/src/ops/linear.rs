@@ -160,7 +160,7 @@ impl Linear {
 
     fn multiply(&self, context: &Context, input: Rows, tail: &Bound, out: &Output) -> Result<()> {
         let (last, layers) = (self.last.ready(context.inputs)?, || self.hidden.iter().chain([&self.last]));
-        let mut hidden = SmallVec::<[_; 4]>::new();
+        let mut hidden = SmallVec::<_, 4>::new();
         for layer in &self.hidden {
             hidden.push((layer.ready(context.inputs)?, layer.tail.bind_closed(context.level)?));
         }

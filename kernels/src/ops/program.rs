@@ -29,7 +29,7 @@ pub enum Term {
 /// A chain as it is being written.
 #[derive(Debug, Default, Clone)]
 pub struct Sketch {
-    calls: Vec<(Function, SmallVec<[Term; 3]>)>,
+    calls: Vec<(Function, SmallVec<Term, 3>)>,
     /// The highest rank among the tensors that became a [`Term::Constant`].
     pub least_rank: usize,
 }
@@ -209,7 +209,7 @@ impl Strip {
 pub struct Bound<'a> {
     program: &'a Program,
     level: Level,
-    inputs: SmallVec<[Broadcast<'a>; 2]>,
+    inputs: SmallVec<Broadcast<'a>, 2>,
 }
 
 impl Program {
@@ -219,7 +219,7 @@ impl Program {
     }
 
     pub fn shape(&self, head: &[usize], inputs: &[Tensor]) -> Result<Shape> {
-        let mut shape = Shape::from_slice(head);
+        let mut shape = Shape::from(head);
         raise_rank(&mut shape, self.least_rank);
         self.inputs.iter().try_for_each(|&slot| widen(&mut shape, inputs[slot].shape)).map(|()| shape)
     }
@@ -297,7 +297,7 @@ impl Bound<'_> {
         // Rows of whole vectors are read and written where they are. Others go by way of the padded registers.
         let is_whole = columns.is_multiple_of(lanes);
         let last = if is_whole { place } else { head };
-        let mut held: SmallVec<[_; 8]> = (0..=self.program.spare_registers).map(register).collect();
+        let mut held: SmallVec<_, 8> = (0..=self.program.spare_registers).map(register).collect();
         for (index, instruction) in self.program.instructions.iter().enumerate() {
             match instruction {
                 &Instruction::Load(to, input) => {

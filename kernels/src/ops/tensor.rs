@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use crate::{Error, Result, error::fail};
 
-pub type Shape = SmallVec<[usize; 6]>;
+pub type Shape = SmallVec<usize, 6>;
 
 #[derive(Clone, Copy)]
 pub enum Data<'a> {

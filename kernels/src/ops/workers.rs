@@ -74,7 +74,7 @@ pub fn share<const N: usize>(
     let workers = workers.min(tasks);
     let stretch =
         |worker: usize| Stretch { next: (worker * tasks / workers).into(), end: (worker + 1) * tasks / workers };
-    let stretches: SmallVec<[_; 2]> = (0..workers).map(stretch).collect();
+    let stretches: SmallVec<_, 2> = (0..workers).map(stretch).collect();
     let failure = OnceLock::new();
     let worker = |worker| {
         let tasks = Tasks { stretches: &stretches, turns: worker..worker + workers };

@@ -98,7 +98,7 @@ impl Store {
         if !missing.is_empty() {
             let live = || LIVE.lock().unwrap_or_else(PoisonError::into_inner);
             // Offsets mean nothing to another model.
-            let name = Some(all_keys.digest128()).filter(|_| !self.trusts_offsets);
+            let name = (!self.trusts_offsets).then(|| all_keys.digest128());
             let shared = name.and_then(|name| live().get(&name)?.upgrade());
             let memory = shared.map_or_else(|| fill(&missing, len, threads).map(Arc::new), Ok)?;
             live().retain(|_, memory| memory.strong_count() > 0);

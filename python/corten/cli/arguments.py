@@ -3,14 +3,12 @@
 import json
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 import click
 
 from .._builder import Kernels, Precision
 
-_Command = TypeVar("_Command", bound=Callable[..., Any])
-_Item = TypeVar("_Item")
 Shapes = dict[str, tuple[int, ...]]
 
 
@@ -72,23 +70,23 @@ threads = click.option("-t", "--threads", type=click.IntRange(1), help="Threads 
 
 _precision = click.option(
     "--precision",
-    type=click.Choice(get_args(Precision)),
+    type=click.Choice(get_args(Precision.__value__)),
     default="highest",
     help="Let products use 16-bit (high) or 8-bit (medium) integers.",
 )
 _kernels = click.option(
     "--kernels",
-    type=click.Choice(get_args(Kernels)),
+    type=click.Choice(get_args(Kernels.__value__)),
     default="auto",
     help="Choose engine to leave out corten's own kernels.",
 )
 
 
-def arithmetic(command: _Command) -> _Command:
+def arithmetic[Command: Callable[..., Any]](command: Command) -> Command:
     return _precision(_kernels(command))
 
 
-def inputs(command: _Command) -> _Command:
+def inputs[Command: Callable[..., Any]](command: Command) -> Command:
     return _files(_dims(shapes(command)))
 
 
@@ -96,7 +94,7 @@ def show(as_json: bool, facts: object, text: str) -> None:
     click.echo(json.dumps(facts, indent=2, default=str) if as_json else text)
 
 
-def with_progress(items: Iterable[_Item], label: str) -> Iterator[_Item]:
+def with_progress[Item](items: Iterable[Item], label: str) -> Iterator[Item]:
     """Show a bar, if there is a terminal and the work takes more than a moment."""
     from tqdm import tqdm
 

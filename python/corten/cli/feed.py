@@ -70,7 +70,7 @@ def _read(session: Session, files: Sequence[str]) -> dict[str, Any]:
         try:
             loaded = np.load(path)
             arrays = {name: loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
-        except (ValueError, EOFError, zipfile.BadZipFile):
+        except ValueError, EOFError, zipfile.BadZipFile:
             hint = "save text with .astype(str), not as objects"
             raise InputError(
                 f"{path} is not an .npy or .npz file of numbers or text; {hint}"

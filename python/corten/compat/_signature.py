@@ -24,7 +24,7 @@ class NodeArg:
     shape: list[int | str | None]
 
     @classmethod
-    def _of(cls, end: ValueInfo) -> "NodeArg":
+    def _of(cls, end: ValueInfo) -> NodeArg:
         # "sequence<map<int64, " and the like: all that comes before the innermost tensor.
         wrappers = re.findall(r"(sequence|optional|map)<(?:(\w+), )?", end.type.partition(" [")[0])
         spelled = tensor_type(end.element or "undefined")
@@ -49,5 +49,5 @@ class ModelMetadata:
     custom_metadata_map: dict[str, str]
 
     @classmethod
-    def _of(cls, metadata: Metadata) -> "ModelMetadata":
+    def _of(cls, metadata: Metadata) -> ModelMetadata:
         return cls(*metadata)

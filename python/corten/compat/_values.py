@@ -24,7 +24,7 @@ class OrtDevice:
     _id: int
 
     @staticmethod
-    def make(ort_device_name: str, device_id: int, vendor_id: int = -1) -> "OrtDevice":
+    def make(ort_device_name: str, device_id: int, vendor_id: int = -1) -> OrtDevice:
         return OrtDevice(ort_device_name, device_id)
 
     def device_id(self) -> int:
@@ -43,11 +43,11 @@ class OrtValue:
     @classmethod
     def ortvalue_from_numpy(
         cls, numpy_obj: Any, device_type: str = "cpu", device_id: int = 0, vendor_id: int = -1
-    ) -> "OrtValue":
+    ) -> OrtValue:
         return cls(Tensor(numpy_obj, device_name(device_type, device_id)))
 
     @classmethod
-    def ortvalue_from_numpy_with_onnx_type(cls, data: Any, onnx_element_type: int) -> "OrtValue":
+    def ortvalue_from_numpy_with_onnx_type(cls, data: Any, onnx_element_type: int) -> OrtValue:
         return cls(data.view(dtype_of(onnx_element_type)))
 
     @classmethod
@@ -58,12 +58,12 @@ class OrtValue:
         device_type: str = "cpu",
         device_id: int = 0,
         vendor_id: int = -1,
-    ) -> "OrtValue":
+    ) -> OrtValue:
         allocator = Allocator(device_name(device_type, device_id))
         return cls(allocator.empty(list(shape), dtype_of(element_type)))
 
     @classmethod
-    def from_dlpack(cls, data: Any, /) -> "OrtValue":
+    def from_dlpack(cls, data: Any, /) -> OrtValue:
         return cls(Tensor.from_dlpack(data))
 
     @property

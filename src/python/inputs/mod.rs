@@ -94,7 +94,7 @@ fn feed_positional<'py>(
     feeder: &mut Feeder,
 ) -> PyResult<()> {
     let (ports, given) = (signature.inputs(), values.len());
-    let values: smallvec::SmallVec<[_; 4]> = values.take(ports.len() + 1).collect();
+    let values: smallvec::SmallVec<_, 4> = values.take(ports.len() + 1).collect();
     let takes_a_tensor = |index: usize| ports.get(index).is_none_or(|port| port.value_type.element().is_some());
     if let Some((_, value)) =
         values.iter().enumerate().find(|(index, value)| takes_a_tensor(*index) && is_literal(value))

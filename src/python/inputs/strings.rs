@@ -54,7 +54,7 @@ pub fn tensor(object: &Bound<'_, PyAny>) -> Fed<Value> {
 pub fn of_objects(flat: &Flat<'_>) -> Fed<Value> {
     let mut value = Value::allocate(Element::String, &flat.shape)?;
     memory::require::<*const u8>(flat.leaves.len())?;
-    let (mut texts, mut any_nul) = (SmallVec::<[_; 8]>::with_capacity(flat.leaves.len()), false);
+    let (mut texts, mut any_nul) = (SmallVec::<_, 8>::with_capacity(flat.leaves.len()), false);
     let text_at = |index| utf8(&flat.leaves[index]).map_err(|refusal| refusal.at(&flat.shape, index));
     for index in 0..flat.leaves.len() {
         let text = text_at(index)?;

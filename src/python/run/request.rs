@@ -163,7 +163,7 @@ impl Plan {
         Ok(Loans { lent: feeder.lent, targets, shown: selection.map(|selection| selection.len()) })
     }
 
-    pub fn selection(&self, signature: &Signature, names: &Bound<'_, PyAny>) -> PyResult<SmallVec<[usize; 8]>> {
+    pub fn selection(&self, signature: &Signature, names: &Bound<'_, PyAny>) -> PyResult<SmallVec<usize, 8>> {
         let index = |name: &Bound<'_, PyAny>| -> PyResult<usize> {
             // A name written in the caller's source is the very string that we interned.
             match (self.outputs.iter().take(8).position(|output| output.key.is(name)), name.cast::<PyString>()) {
@@ -172,7 +172,8 @@ impl Plan {
                 (None, Err(_)) => fail!(Input, "output names must be str, got {}", a_type(name)),
             }
         };
-        let (mut selection, mut seen) = (SmallVec::new(), SmallVec::<[bool; 64]>::from_elem(false, self.outputs.len()));
+        let (mut selection, mut seen) =
+            (SmallVec::new(), SmallVec::<bool, 64>::from_iter(std::iter::repeat_n(false, self.outputs.len())));
         let mut add = |name: &Bound<'_, PyAny>| {
             index(name).map(|index| selection.extend((!std::mem::replace(&mut seen[index], true)).then_some(index)))
         };

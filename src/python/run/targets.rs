@@ -56,7 +56,7 @@ impl Targets {
         let Ok(out) = out.cast::<PyMapping>() else {
             fail!(Input, "out must map output names to arrays, got {}", a_type(out))
         };
-        let mut spans = SmallVec::<[_; 4]>::new();
+        let mut spans = SmallVec::<_, 4>::new();
         let target = |(name, object): (Bound<'_, PyAny>, Bound<'_, PyAny>)| {
             let Ok(name) = name.cast::<PyString>() else {
                 fail!(Input, "output names must be str, got {}", a_type(&name))
@@ -76,7 +76,7 @@ impl Targets {
             Ok(Target { index, object: object.unbind(), memory })
         };
         // A copy, since the caller's code may change the mapping while its values are looked at.
-        let entries: SmallVec<[_; 4]> = as_dict(out)?.iter().collect();
+        let entries: SmallVec<_, 4> = as_dict(out)?.iter().collect();
         let mut targets = entries.into_iter().map(target).collect::<PyResult<Vec<_>>>()?;
         targets.sort_by_key(|target| target.index);
         spans.sort_unstable();

@@ -8,7 +8,7 @@ class _Status(Error):
     label = ""
 
     @classmethod
-    def saying(cls, text: str) -> "_Status":
+    def saying(cls, text: str) -> _Status:
         return cls(f"[ONNXRuntimeError] : {cls.code} : {cls.label} : {text}")
 
 
