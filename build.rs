@@ -1,9 +1,11 @@
-//! Builds what lets a Rust program register the kernels, and for a wheel, fetches the engine.
+//! Hashes the source, builds what lets a Rust program register the kernels, and for a wheel, fetches the engine.
 
 use std::{
     env,
     error::Error,
     fs,
+    hash::{DefaultHasher, Hasher},
+    io,
     path::{Path, PathBuf},
     process::Command,
 };
@@ -13,12 +15,28 @@ const FIND_PACKAGE: &str =
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=build.rs");
+    let mut hasher = DefaultHasher::new();
+    for folder in ["src", "kernels/src"] {
+        println!("cargo::rerun-if-changed={folder}");
+        hash(Path::new(folder), &mut hasher)?;
+    }
+    println!("cargo::rustc-env=SOURCE_HASH={:016x}", hasher.finish());
     let out = PathBuf::from(env::var_os("OUT_DIR").ok_or("cargo did not set OUT_DIR")?);
     fs::write(out.join("forwarder"), [])?;
     match env::var_os("CARGO_FEATURE_WHEEL") {
         Some(_) => copy_engine(&out.join("engine")),
         None => build_forwarder(&out.join("forwarder")),
     }
+}
+
+/// An optimized model in the cache fits only the code that made it.
+fn hash(path: &Path, hasher: &mut DefaultHasher) -> io::Result<()> {
+    if path.is_file() {
+        return fs::read(path).map(|source| hasher.write(&source));
+    }
+    let mut entries = fs::read_dir(path)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
+    entries.sort();
+    entries.iter().try_for_each(|entry| hash(entry, hasher))
 }
 
 /// Cargo cannot yet make one crate's library a file for another to embed.

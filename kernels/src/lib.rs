@@ -18,6 +18,3 @@ pub use matching::ANCHORS;
 pub use math::Level;
 pub use setup::{Fused, Role, Setup};
 pub use target::{Bits, Target};
-
-/// Changes with the crate's source, and so with the layout of packed weights.
-pub const BUILD: &str = env!("SOURCE_HASH");

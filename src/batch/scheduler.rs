@@ -73,9 +73,9 @@ impl Shared {
         pool::spawn(move || this.serve()).map(|()| state.workers += 1)
     }
 
-    /// The runs that can go on at once without competing for threads. A session whose threads the user chose has no twin.
+    /// The runs that can go on at once without competing for threads.
     fn most_lanes(&self, job: &Job) -> usize {
-        if job.call.loaded().router.has_twin() { self.cores } else { 1 }
+        if job.call.loaded().shares_cores { self.cores } else { 1 }
     }
 
     /// Takes a stopped request out of the queue. If it has left, its run ends once nobody waits for that.
@@ -106,7 +106,6 @@ impl Shared {
             if state.running >= lanes {
                 break;
             }
-            // A crowd is also what earns the session its one-thread twin.
             let crowd = if lanes > 1 || most_lanes == 1 && outstanding > 1 { self.cores } else { 0 };
             let (lane, share) = (
                 Lane { side_by_side: lanes > 1, crowd, probe: false },

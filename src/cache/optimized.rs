@@ -26,7 +26,29 @@ const DEFAULT_MOST_BYTES: u64 = 10 << 30;
 const LEAST_REMEMBERED: usize = 1 << 20;
 const MOST_REMEMBERED: usize = 1000;
 
+const FILES: [&str; 3] = [MODEL_FILE, WEIGHTS_FILE, PACKED_FILE];
+
+/// An entry that can be opened again, even after the cache has dropped it.
+pub struct HeldEntry {
+    slot: Slot,
+    files: Vec<(&'static str, Content)>,
+}
+
+impl HeldEntry {
+    /// Calls `open` with the entry's folder, or else with a passing copy of it.
+    pub fn with_folder<T>(&self, open: impl Fn(&Path) -> Result<T>) -> Result<T> {
+        if let Some(Ok(opened)) = self.slot.find().map(&open) {
+            return Ok(opened);
+        }
+        let restore =
+            |folder: &Path| self.files.iter().try_for_each(|(name, it)| it.copy_to(&folder.join(name)).map(drop));
+        let (copy, ()) = Scratch::fill(restore).blame(ErrorKind::Model, "cannot copy the optimized model")?;
+        open(copy.path())
+    }
+}
+
 /// The place of one model, with one set of options, in the cache at `root`.
+#[derive(Clone)]
 pub struct Slot {
     root: PathBuf,
     path: PathBuf,
@@ -62,7 +84,7 @@ impl Slot {
         let scratch = Scratch::within(&self.root.join(Kind::Optimized.name())).blame(ErrorKind::Model, &subject)?;
         save(scratch.path())?;
         let (mut note, mut bytes) = (Note { origin: self.origin.clone(), files: Vec::new() }, 0);
-        for name in [MODEL_FILE, WEIGHTS_FILE, PACKED_FILE] {
+        for name in FILES {
             let path = scratch.path().join(name);
             if !path.exists() {
                 continue;
@@ -78,6 +100,15 @@ impl Slot {
             scratch.keep_as(&self.path).blame(ErrorKind::Model, &subject)?;
         }
         Ok(&self.path)
+    }
+
+    /// Maps the files of an entry that has been found or filled.
+    pub fn hold(&self) -> Result<HeldEntry> {
+        // SAFETY: the folder is private, and its files are written once, and only ever unlinked.
+        let map = |name| unsafe { Content::map(&File::open(self.path.join(name))?) }.map(|content| (name, content));
+        let files = FILES.into_iter().filter(|name| *name == MODEL_FILE || self.path.join(name).exists()).map(map);
+        let files = files.collect::<io::Result<_>>().blame(ErrorKind::Model, "cannot map the optimized model")?;
+        Ok(HeldEntry { slot: self.clone(), files })
     }
 
     pub fn discard(&self) {

@@ -2,7 +2,7 @@
 //! `&mut self`, which would keep runs from overlapping.
 
 use std::{
-    ffi::{CStr, c_char},
+    ffi::{CStr, c_char, c_void},
     path::Path,
     ptr,
 };
@@ -152,6 +152,37 @@ impl EngineSession {
                 arguments.outputs.len(),
                 arguments.outputs.as_mut_ptr(),
             ))
+        }
+    }
+
+    /// Has one of the session's own threads call `task`, which must not panic. The engine's only way in is a run in
+    /// the background, so this asks for one with no outputs, which fails at once and calls back.
+    ///
+    /// # Safety
+    /// The session is not released until `task` has been called or dropped.
+    pub unsafe fn on_own_thread<Task: FnOnce() + Send + 'static>(&self, task: Task) {
+        unsafe extern "system" fn called<Task: FnOnce()>(
+            task: *mut c_void,
+            _outputs: *mut *mut sys::OrtValue,
+            _count: usize,
+            status: sys::OrtStatusPtr,
+        ) {
+            // SAFETY: the engine calls this once, with the box from below and a status that is ours.
+            unsafe {
+                let _ = super::check(status);
+                Box::from_raw(task.cast::<Task>())();
+            }
+        }
+        let task = Box::into_raw(Box::new(task));
+        let (session, names, values) = (self.as_ptr(), ptr::null(), ptr::null());
+        // SAFETY: all the lists are empty, and the caller keeps the session. If the engine refuses, it never calls back.
+        unsafe {
+            let callback: sys::RunAsyncCallbackFn = Some(called::<Task>);
+            if call!(RunAsync(session, ptr::null(), names, values, 0, names, 0, ptr::null_mut(), callback, task.cast()))
+                .is_err()
+            {
+                drop(Box::from_raw(task));
+            }
         }
     }
 

@@ -9,6 +9,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use memmap2::Mmap;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::file::Stamp;
@@ -27,22 +28,44 @@ pub enum Content {
     Memory(Bytes),
     /// The user's file, which may change at any moment.
     File(Stamp),
-    /// A private file with no name, and its length.
-    Spilled(Arc<File>, usize),
+    /// A private file, which outlasts its name. It takes no descriptor, and no memory between uses.
+    Mapped(Arc<Mmap>),
 }
 
 /// Content that is open for reading.
-pub enum Opened<'a> {
-    Memory(&'a [u8]),
-    File(Arc<File>),
+pub enum Opened {
+    Memory(Bytes),
+    File(File),
+}
+
+/// One use of a mapped file, whose pages leave this process's memory when it ends.
+struct Visit(Arc<Mmap>);
+
+impl AsRef<[u8]> for Visit {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl Drop for Visit {
+    fn drop(&mut self) {
+        system::release_pages(&self.0);
+    }
 }
 
 impl Content {
+    /// # Safety
+    /// Nothing changes the file from now on.
+    pub unsafe fn map(file: &File) -> io::Result<Self> {
+        // SAFETY: as the caller promised.
+        unsafe { Mmap::map(file) }.map(|map| Self::Mapped(map.into()))
+    }
+
     pub fn len(&self) -> usize {
         match self {
             Self::Memory(bytes) => bytes.len(),
             Self::File(stamp) => stamp.len as usize,
-            Self::Spilled(_, len) => *len,
+            Self::Mapped(map) => map.len(),
         }
     }
 
@@ -59,9 +82,8 @@ impl Content {
     pub fn with<T>(&self, read: impl FnOnce(&Opened) -> io::Result<T>) -> Result<T> {
         self.verify()?;
         let outcome = read(&match self {
-            Self::Memory(bytes) => Opened::Memory(bytes),
-            Self::File(stamp) => Opened::File(stamp.open()?.into()),
-            Self::Spilled(file, _) => Opened::File(file.clone()),
+            Self::File(stamp) => Opened::File(stamp.open()?),
+            _ => Opened::Memory(self.bytes()?),
         });
         self.verify()?;
         let name = self.stamp().map_or_else(|| "the model".into(), |stamp| format!("{:?}", stamp.path));
@@ -82,7 +104,8 @@ impl Content {
     pub fn bytes(&self) -> Result<Bytes> {
         match self {
             Self::Memory(bytes) => Ok(bytes.clone()),
-            _ => self.read(0..self.len()).map(Into::into),
+            Self::Mapped(map) => Ok(Bytes::from_owner(Visit(map.clone()))),
+            Self::File(_) => self.read(0..self.len()).map(Into::into),
         }
     }
 
@@ -103,14 +126,15 @@ impl Content {
         Ok(copy)
     }
 
-    /// The same bytes on disk, where they take no memory.
+    /// The same bytes in a private file, if there is room for one.
     pub fn spilled(&self) -> Option<Self> {
         let (_gone_on_return, file) = Scratch::fill(|folder| self.copy_to(&folder.join("model"))).ok()?;
-        Some(Self::Spilled(file.into(), self.len()))
+        // SAFETY: the file is private, and is about to lose its name.
+        unsafe { Self::map(&file) }.ok()
     }
 }
 
-impl Opened<'_> {
+impl Opened {
     /// Calls `visit` with the offset and the bytes of each piece of `range`.
     pub fn each_piece(
         &self,

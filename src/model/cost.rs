@@ -4,7 +4,7 @@
 
 use std::collections::HashSet;
 
-use super::{Model, proto::Graph};
+use super::{Model, content::Content, proto::Graph};
 
 /// Operators whose cost and output shapes follow from the shapes of their inputs.
 const BY_SHAPE: &str = "Abs Acos Acosh Add And ArgMax ArgMin Asin Asinh Atan Atanh AveragePool BatchNormalization \
@@ -32,6 +32,19 @@ impl Model {
     pub(crate) fn is_predictable(&self) -> bool {
         let alone = self.structure().filter(|structure| structure.functions.is_empty());
         alone.and_then(|structure| structure.graph.as_deref()).is_some_and(follows_from_shapes)
+    }
+
+    /// Whether a run can repeat nodes, and so go on without end.
+    pub(crate) fn may_loop(&self) -> bool {
+        // How the `.ort` format spells the attribute that holds the nodes of a Loop or a Scan.
+        const BODY: &[u8] = b"\x04\0\0\0body\0";
+        match &self.content {
+            _ if !self.is_ort_format() => {
+                self.nodes().iter().any(|node| node.op_type != b"If" && node.subgraphs().next().is_some())
+            }
+            Content::Memory(bytes) if !self.is_large() => bytes.windows(BODY.len()).any(|window| window == BODY),
+            _ => true,
+        }
     }
 }
 

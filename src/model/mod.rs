@@ -5,7 +5,7 @@ pub(crate) mod content;
 mod cost;
 pub(crate) mod dot;
 mod edit;
-mod external;
+pub(crate) mod external;
 mod facts;
 pub(crate) mod file;
 pub(crate) mod fresh;

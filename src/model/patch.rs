@@ -60,18 +60,39 @@ impl<'a> Patch<'a> {
         self.retired.is_empty() && self.added.encoded_len() == 0
     }
 
+    pub fn finish(self) -> Result<Edits> {
+        let added = fresh::Model { ir_version: 0, graph: Some(self.added), opsets: self.added_opsets };
+        let mut appended = Vec::new();
+        appended.try_reserve_exact(added.encoded_len()).map_err(|_| memory::shortage())?;
+        added.encode_raw(&mut appended);
+        Ok(Edits { retired: self.retired, appended })
+    }
+
     pub fn apply(self) -> Result<Vec<u8>> {
+        let content = self.content;
+        self.finish()?.apply(content)
+    }
+}
+
+/// A finished patch, which fits any copy of the content that it was made for.
+#[derive(Default, Hash)]
+pub struct Edits {
+    retired: Vec<(u32, usize)>,
+    appended: Vec<u8>,
+}
+
+impl Edits {
+    pub fn apply(&self, content: &Content) -> Result<Vec<u8>> {
         let key = |field: u32| (field << 3 | 2) as u8;
-        let mut bytes = self.content.read(0..self.content.len())?;
-        for (field, start) in self.retired {
+        let mut bytes = content.read(0..content.len())?;
+        for &(field, start) in &self.retired {
             match &mut bytes[start - 1] {
                 byte if [key(field), key(RETIRED_FIELD)].contains(byte) => *byte = key(RETIRED_FIELD),
                 _ => fail!(Model, "the model's keys are padded, so it cannot be changed; save it again with onnx"),
             }
         }
-        let added = fresh::Model { ir_version: 0, graph: Some(self.added), opsets: self.added_opsets };
-        bytes.try_reserve_exact(added.encoded_len()).map_err(|_| memory::shortage())?;
-        added.encode_raw(&mut bytes);
+        bytes.try_reserve_exact(self.appended.len()).map_err(|_| memory::shortage())?;
+        bytes.extend_from_slice(&self.appended);
         Ok(bytes)
     }
 }

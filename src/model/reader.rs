@@ -16,7 +16,7 @@ const LARGEST_MODEL: usize = i32::MAX as usize;
 /// Reads an ONNX model, or gives `None` for one in the engine's `.ort` format. `name` is for errors.
 pub fn read(content: &Content, name: &str) -> Result<Option<proto::Model>> {
     content.with(|opened| match opened {
-        Opened::Memory(bytes) => Ok(parse(*bytes, name)),
+        Opened::Memory(bytes) => Ok(parse(&bytes[..], name)),
         Opened::File(file) => {
             let mut buffer = FileBuffer::new(file, content.len());
             let structure = parse(&mut buffer, name);

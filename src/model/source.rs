@@ -99,9 +99,19 @@ impl Model {
         matches!(&self.content, Content::Memory(bytes) if bytes.len() > LARGEST_KEPT && !self.directly)
     }
 
-    /// The same model, on disk if that can be done.
-    pub(crate) fn spilled(&self) -> Self {
-        Self { content: self.content.spilled().unwrap_or_else(|| self.content.clone()), ..self.clone() }
+    /// Whether the model was too large for `kept_if_small`.
+    pub(crate) fn is_large(&self) -> bool {
+        self.content.len() > LARGEST_KEPT
+    }
+
+    /// The same model, read from a copy of its bytes.
+    pub(crate) fn with_content(&self, content: Content) -> Self {
+        Self { content, digest: OnceLock::new(), ..self.clone() }
+    }
+
+    /// The same model, with copies of its weight files.
+    pub(crate) fn with_copies(&self, weight_files: Vec<WeightFile>) -> Self {
+        Self { weight_files, digest: OnceLock::new(), ..self.clone() }
     }
 
     pub fn path(&self) -> Option<&Path> {

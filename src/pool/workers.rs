@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// How long a worker stays awake for the next task. Waking a sleeping one takes longer than many runs.
-const LINGER: Duration = Duration::from_micros(100);
+pub(super) const LINGER: Duration = Duration::from_micros(100);
 const RETIRE_AFTER: Duration = Duration::from_secs(10);
 /// What a main thread has, which is what the engine's recursion is tested on.
 const STACK: usize = 8 << 20;

@@ -1,9 +1,8 @@
-//! Living in a process: fork, exit, signals, and memory that runs out.
+//! Living in a process: fork, exit, and memory that runs out.
 
 pub mod exit;
 mod fork;
 pub mod memory;
-pub mod signals;
 
 pub use crate::system::allowed_cores;
 pub use fork::generation;

@@ -95,7 +95,7 @@ impl PyBinding {
             _ => false,
         };
         if !fits {
-            enter(py, || Feeder::new(Copying::IfNeeded).feed(&mut session.call(py)?, index, port, value))?;
+            enter(py, || Feeder::new(Copying::IfNeeded).feed(&mut session.core.call()?, index, port, value))?;
         }
         self.inputs.bind(py).set_item(&keys[index], value)
     }

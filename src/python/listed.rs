@@ -60,7 +60,7 @@ impl CompatSession {
         let (session, signature) = (session.get(), session.get().core.signature());
         let options = options.map(|options| options.getattr(crate::python::interned!(py, "_native"))).transpose()?;
         let limits = Limits::new(options.as_ref().map(|options| options.cast::<PyRunOptions>()).transpose()?, None)?;
-        let (mut call, mut feeder) = (session.call(py)?, Feeder::new(Copying::IfNeeded));
+        let (mut call, mut feeder) = (session.core.call()?, Feeder::new(Copying::IfNeeded));
         feeder.as_given = true;
         call.leave_unchecked();
         limits.apply(&mut call);
@@ -158,7 +158,7 @@ impl SortedCaller {
                 let names = quoted(order.iter().map(|&index| &*ports[index].name));
                 fail!(Input, "the model takes {} inputs, in the order {names}; got {}", order.len(), values.len());
             }
-            let (mut call, mut feeder) = (session.call(py)?, Feeder::new(Copying::IfNeeded));
+            let (mut call, mut feeder) = (session.core.call()?, Feeder::new(Copying::IfNeeded));
             order
                 .iter()
                 .zip(&values)

@@ -44,13 +44,8 @@ impl PySession {
     }
 
     #[inline]
-    pub fn call(&self, py: Python<'_>) -> Result<Call> {
-        self.core.call_if_ready()?.map_or_else(|| detach(py, || self.core.call()), Ok)
-    }
-
-    #[inline]
-    pub fn prepare(&self, py: Python<'_>, arguments: Arguments, limits: &Limits) -> PyResult<(Call, Loans)> {
-        let mut call = self.call(py)?;
+    pub fn prepare(&self, arguments: Arguments, limits: &Limits) -> PyResult<(Call, Loans)> {
+        let mut call = self.core.call()?;
         limits.apply(&mut call);
         let loans = self.plan.prepare(&mut call, self.core.signature(), arguments)?;
         Ok((call, loans))
@@ -63,14 +58,14 @@ impl PySession {
         arguments: Arguments,
         limits: &Limits,
     ) -> PyResult<Bound<'py, PyDict>> {
-        let (mut call, loans) = self.prepare(py, arguments, limits)?;
+        let (mut call, loans) = self.prepare(arguments, limits)?;
         let ran = run_blocking(py, &mut call, limits)?;
         self.finish(py, ran.map(|()| &mut call), &loans)
     }
 
     #[inline]
     pub fn awaitable(this: &Bound<'_, Self>, arguments: Arguments, limits: Limits) -> PyResult<Awaitable> {
-        let (call, loans) = this.get().prepare(this.py(), arguments, &limits)?;
+        let (call, loans) = this.get().prepare(arguments, &limits)?;
         Ok(Awaitable::new(this.clone().unbind(), call, loans, limits, Via::Session))
     }
 

@@ -180,14 +180,13 @@ impl Call {
         // What is learned of an unusual call must not be taken for the usual one's, nor the other way round.
         let unusual = self.opaque || self.device.is_some();
         if mem::replace(&mut frame.changed, unusual) || unusual {
-            frame.turn_to(frame.hash_shapes() ^ u64::from(unusual));
-            frame.shortcut.take_if(|_| unusual);
+            frame.key = frame.hash_shapes() ^ u64::from(unusual);
             frame.outputs.fill_with(Output::default);
             frame.arguments.output_names.clear();
             let names = frame.selection.iter().map(|&index| signature.outputs()[index].engine_name.as_ptr());
             frame.arguments.output_names.extend(names);
         }
-        frame.pace = if frame.shortcut.is_some() { Pace::Instant } else { self.loaded.router.pace(frame.key) };
+        frame.pace = self.loaded.pace(frame.key, self.input_bytes);
         self.sealed = true;
         Ok(())
     }
@@ -195,7 +194,7 @@ impl Call {
     /// Looks up the pace of a sealed call again, since other runs may have been measured meanwhile.
     pub fn refresh_pace(&mut self) {
         if self.frame.outputs.iter().all(|output| output.device.is_none()) {
-            self.frame.pace = self.loaded.router.pace(self.frame.key);
+            self.frame.pace = self.loaded.pace(self.frame.key, self.input_bytes);
         }
     }
 
@@ -228,7 +227,9 @@ impl Call {
     /// Has a sealed call leave an output on `device`.
     pub fn place_output(&mut self, position: usize, device: &'static Device) {
         self.frame.outputs[position] = Output { value: None, reusable: false, device: Some(device) };
-        (self.frame.pace, self.frame.shortcut) = (Pace::Unknown, None);
+        if self.frame.pace == Pace::Instant {
+            self.frame.pace = Pace::Brief;
+        }
         self.device = self.device.or(self.reaches(device).then_some(device));
     }
 

@@ -1,7 +1,4 @@
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Instant};
 
 use super::{Reason, RunOptions, RunSettings, Stop, deadline};
 use crate::{Result, error::fail, process::exit};
@@ -26,25 +23,13 @@ impl Control {
         let options = options.map(|options| (options.clone(), options.settings(), options.group().join(&stop)));
         let control = Self { options, stop, deadline };
         if let Some(deadline) = deadline {
-            deadline::arm(deadline, &control.stop, Reason::Timeout)?;
+            deadline::arm(deadline, &control.stop)?;
         }
         Ok(control)
     }
 
     pub fn stop(&self) -> &Arc<Stop> {
         &self.stop
-    }
-
-    /// Calls `run`, and interrupts the run if it is still going after `patience`.
-    pub fn interrupting_after(&self, patience: Duration, run: impl FnOnce() -> Result<()>) -> Result<()> {
-        let moment = Instant::now() + patience;
-        if self.deadline.is_some_and(|deadline| deadline <= moment) {
-            return run();
-        }
-        deadline::arm(moment, &self.stop, Reason::Interrupted)?;
-        let outcome = run();
-        deadline::disarm(moment, &self.stop);
-        outcome
     }
 
     pub(super) fn settings(&self) -> Option<&RunSettings> {

@@ -24,7 +24,7 @@ struct Clock {
 
 #[derive(Default)]
 struct State {
-    armed: BTreeMap<(Instant, usize), (Arc<Stop>, Reason)>,
+    armed: BTreeMap<(Instant, usize), Arc<Stop>>,
     /// When the thread will next look; `None` before it starts.
     wakes_at: Option<Instant>,
 }
@@ -35,14 +35,14 @@ fn key(deadline: Instant, stop: &Arc<Stop>) -> (Instant, usize) {
     (deadline, Arc::as_ptr(stop).addr())
 }
 
-pub fn arm(deadline: Instant, stop: &Arc<Stop>, reason: Reason) -> Result<()> {
+pub fn arm(deadline: Instant, stop: &Arc<Stop>) -> Result<()> {
     let clock = CLOCK.get();
     let mut state = lock(&clock.state);
     if state.wakes_at.is_none() {
         let timer = thread::Builder::new().name("corten-timer".into());
         timer.spawn(|| clock.tick()).blame(ErrorKind::Run, "cannot start the thread that keeps timeouts")?;
     }
-    state.armed.insert(key(deadline, stop), (stop.clone(), reason));
+    state.armed.insert(key(deadline, stop), stop.clone());
     // Most deadlines are later than the one before, and so cost no wake-up.
     if state.wakes_at.is_none_or(|wakes_at| deadline < wakes_at) {
         state.wakes_at = Some(deadline);
@@ -61,9 +61,9 @@ impl Clock {
         loop {
             let now = Instant::now();
             if let Some(due) = state.armed.first_entry().filter(|first| first.key().0 <= now) {
-                let (stop, reason) = due.remove();
+                let stop = due.remove();
                 drop(state);
-                stop.trigger(reason);
+                stop.trigger(Reason::Timeout);
                 state = lock(&self.state);
                 continue;
             }

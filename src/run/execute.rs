@@ -9,7 +9,7 @@ use crate::{
     error::fail,
     process::{self, exit},
     profile::Profiler,
-    session::{Instance, Work},
+    session::{Instance, Trimmer, Work},
 };
 
 impl Call {
@@ -17,15 +17,23 @@ impl Call {
     #[inline]
     pub fn run(&mut self, control: Option<&Control>) -> Result<()> {
         self.check_ready()?;
-        match (control, self.frame.shortcut.take()) {
-            (None, Some((instance, runs))) => {
-                let outcome = self.enter_engine(&instance, None);
-                self.frame.shortcut = (runs > 1).then(|| (instance, runs - 1));
-                outcome.map_err(|status| self.failure(status))
-            }
-            (None, None) => self.run_among(&Control::new(None, None)?, 0),
-            (Some(control), _) => self.run_among(control, self.loaded.queue.waiting()),
+        if let Some(control) = control {
+            return self.run_among(control, self.loaded.queue.waiting());
         }
+        let loaded = self.loaded.clone();
+        match loaded.unwatched_instance().filter(|_| self.frame.pace == Pace::Instant) {
+            Some(instance) => {
+                self.rest_threads_if_light(instance);
+                self.enter_engine(instance, None).map_err(|status| self.failure(status))
+            }
+            None => self.run_among(&Control::new(None, None)?, 0),
+        }
+    }
+
+    #[inline]
+    fn rest_threads_if_light(&self, instance: &Instance) -> bool {
+        let crowd = instance.crowd.as_ref().filter(|_| self.loaded.paces.is_light(self.frame.key));
+        crowd.inspect(|crowd| crowd.note_light_run(&instance.engine)).is_some()
     }
 
     #[inline]
@@ -42,31 +50,29 @@ impl Call {
     pub(crate) fn run_among(&mut self, control: &Control, waiting: usize) -> Result<()> {
         self.check_ready()?;
         let loaded = self.loaded.clone();
+        let instance = loaded.instance(Some(control))?;
         let _inside = exit::enter_engine()?;
         let _turn = loaded.take_turn();
         let recording = loaded.profiler.as_deref().map(Profiler::begin).transpose()?.flatten();
-        let route = loaded.router.begin(self.frame.key, waiting);
+        let is_light = self.rest_threads_if_light(instance);
+        let member = instance.crowd.as_ref().filter(|_| !is_light).map(|crowd| crowd.join(&instance.engine, waiting));
+        // A memory pool shrinks only at the end of a run.
+        let shrinks = instance.trimmer.as_ref().is_some_and(Trimmer::claim_shrink);
         let begun = control.begin(|options| {
             recording.iter().try_for_each(|recording| options.enable_profiling(recording.prefix()))?;
-            if route.shrinks { options.set("memory.enable_memory_arena_shrinkage", "cpu:0") } else { Ok(()) }
+            if shrinks { options.set("memory.enable_memory_arena_shrinkage", "cpu:0") } else { Ok(()) }
         });
         self.frame.has_adapters = control.settings().is_some_and(|settings| !settings.adapters.is_empty());
         let start = Instant::now();
         let outcome = begun.and_then(|begun| {
-            self.enter_engine(&route.instance, Some(begun.engine_options)).map_err(|status| self.failure(status))
+            self.enter_engine(instance, Some(begun.engine_options)).map_err(|status| self.failure(status))
         });
         let work = Work { took: start.elapsed(), input_bytes: self.input_bytes, sure: self.is_predictable() };
+        drop(member);
 
-        let lesson = loaded.router.end(self.frame.key, &route, work, outcome.is_ok());
-        self.frame.pace = lesson.pace;
-        self.frame.shortcut = (lesson.untimed_runs > 0).then_some((route.instance, lesson.untimed_runs));
-        if lesson.pace != Pace::Instant {
-            // The pool may have swollen, and then the router must see the runs that follow.
-            self.frame.other_shortcuts.clear();
-        }
-        if lesson.load_twin {
-            loaded.load_twin();
-        }
+        instance.trimmer.iter().for_each(|trimmer| trimmer.observe(work, shrinks));
+        loaded.paces.note(self.frame.key, work, outcome.is_ok());
+        self.refresh_pace();
         match (outcome, control.stop().reason()) {
             // The engine does not look for a stop after its last node, but a late answer is still late.
             (Err(_), Some(reason)) | (Ok(()), Some(reason @ Reason::Timeout)) => return Err(reason.error()),

@@ -1,24 +1,16 @@
 //! The lists and small tensors of a call, kept for the next one: making them anew costs a fifth of a small run.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 
 use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::Pace;
-use crate::{
-    Value,
-    capi::session::RunArguments,
-    engine::Device,
-    session::{Instance, Signature},
-};
+use crate::{Value, capi::session::RunArguments, engine::Device, session::Signature};
 
 /// Up to this many bytes, copying a tensor is quicker than telling the engine or numpy where it is.
 pub const SMALL_TENSOR: usize = 4096;
 const MOST_SPARE_FRAMES: usize = 128;
-const MOST_SHORTCUTS: usize = 64;
-
-type Shortcut = (Arc<Instance>, u32);
 
 #[derive(Default)]
 pub(super) struct Input {
@@ -53,10 +45,6 @@ pub(super) struct Frame {
     pub has_adapters: bool,
     pub key: u64,
     pub pace: Pace,
-    /// Where this many more instant runs of these shapes may go, with no word to the router.
-    pub shortcut: Option<Shortcut>,
-    /// Those of other shapes, each with its key, for callers whose shapes vary.
-    pub other_shortcuts: Vec<(u64, Shortcut)>,
 }
 
 impl Frame {
@@ -67,14 +55,6 @@ impl Frame {
             self.outputs.resize_with(self.selection.len(), Output::default);
             self.changed = true;
         }
-    }
-
-    /// Takes up other shapes.
-    pub fn turn_to(&mut self, key: u64) {
-        let (left, others) = (self.shortcut.take().map(|shortcut| (self.key, shortcut)), &mut self.other_shortcuts);
-        others.extend(left.filter(|_| others.len() < MOST_SHORTCUTS));
-        self.shortcut = others.iter().position(|other| other.0 == key).map(|place| others.swap_remove(place).1);
-        self.key = key;
     }
 
     /// Hashes all that a run's cost can depend on, other than the data. Text counts by its order of magnitude.
@@ -117,13 +97,6 @@ impl Frames {
             let inputs = signature.feeds().iter().map(|_| Input::default()).collect();
             Box::new(Frame { inputs, changed: true, ..Frame::default() })
         })
-    }
-
-    /// Lets go of the engine sessions that the spare frames hold.
-    pub fn forget_shortcuts(&self) {
-        if let Ok(mut spare) = self.0.try_lock() {
-            spare.iter_mut().for_each(|frame| (frame.shortcut, frame.other_shortcuts) = (None, Vec::new()));
-        }
     }
 
     #[inline]

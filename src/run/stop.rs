@@ -15,7 +15,7 @@ use crate::{
 pub enum Reason {
     Terminated = 1,
     Timeout,
-    /// A signal arrived.
+    /// A signal's handler raised an error.
     Interrupted,
 }
 
@@ -69,11 +69,6 @@ impl Stop {
             let listener = lock(&self.listener).clone();
             listener.inspect(|listener| listener(reason));
         }
-    }
-
-    /// Safe in a signal handler: it only sets flags.
-    pub(crate) fn interrupt(&self) {
-        self.raise_flag(Reason::Interrupted);
     }
 
     fn raise_flag(&self, reason: Reason) -> bool {

@@ -5,25 +5,25 @@ use std::{
         Arc, Mutex, MutexGuard,
         atomic::{AtomicBool, AtomicU32, Ordering::Relaxed},
     },
-    thread,
-    time::{Duration, Instant},
 };
 
 use super::{
-    Instance, Kernels, Options, Place, Signature,
-    load::{Loader, Opened},
-    router::{Router, Twin},
+    Instance, Options, Signature,
+    crowd::Crowd,
+    instance::Awaited,
+    pace::{Pace, Paces},
+    prepared::Prepared,
+    trim::Trimmer,
 };
 use crate::{
     Result,
     cache::Scratch,
-    engine::{self, LogLevel, Turn, log},
+    engine::{self, Turn},
     model::Model,
     pool::{self, Queue, Room},
     process::{self, exit, lock},
     profile::Profiler,
-    run::Frames,
-    system,
+    run::{Control, Frames},
 };
 
 /// The engine's session in one process, with what its runs share. Each run holds it, so it outlasts `close`.
@@ -38,101 +38,71 @@ pub(crate) struct Loaded {
 
 pub(crate) struct Parts {
     pub frames: Frames,
-    pub router: Router,
-    /// After `router`, whose sessions may borrow its bytes.
-    pub model: Arc<Model>,
+    instance: Awaited,
+    /// After `instance`, which may borrow the model's bytes.
+    pub prepared: Arc<Prepared>,
     /// With the thread counts of this process.
     pub options: Options,
     pub providers: Vec<String>,
     pub queue: Queue,
+    pub paces: Paces,
     /// Whether the shapes of a run's inputs settle its cost, and the shapes of its outputs.
     pub predictable: bool,
+    /// Whether runs side by side get a core each, with no competition from the session's own threads.
+    pub shares_cores: bool,
     /// Providers other than the CPU have crashed when runs overlap.
     turn: Option<Mutex<()>>,
     has_threads: bool,
 }
 
-/// A twin of a larger model is too much work to spend on a trial.
-const LARGEST_TRIED: usize = 32 << 20;
-/// The twin of a larger model shares its weights.
-const LARGEST_COPIED: usize = 1 << 20;
-
 impl Loaded {
-    pub fn new(model: Arc<Model>, given: &Options) -> Result<Self> {
-        let (options, start) = (given.resolved(engine::started()?)?, Instant::now());
-        let load = || Loader::with(&model, &options, Loader::load);
-        // Later loads need the model, but not in memory.
-        let (loaded, model) = match model.holds_idle_memory() {
-            true => thread::scope(|scope| {
-                let spiller = pool::thread().spawn_scoped(scope, || Arc::new(model.spilled()));
-                (load(), spiller.ok().and_then(|spiller| spiller.join().ok()).unwrap_or_else(|| model.clone()))
-            }),
-            false => (load(), model.clone()),
-        };
-        let (Opened { instance, providers, fused }, signature) = loaded?;
-        // The twin must do the same arithmetic. With a cache it gets that from the same entry, so the key must stay.
-        let without_kernels = fused.is_empty() && options.cache == Place::Off;
-        let options = Options { kernels: if without_kernels { Kernels::Engine } else { options.kernels }, ..options };
-        let (cpu_only, profiler) = (options.is_cpu_only(), Profiler::new(&options.profiling, fused)?);
-        let threads_are_ours = given.intra_threads == 0
-            && options.intra_threads > 1
-            && options.independent_thread_pool
-            && !given.parallel_execution
-            && !given.deterministic_compute;
-        let twin = match model.size() {
-            _ if !cpu_only || !threads_are_ours || profiler.is_some() || model.unrepeatable().is_some() => Twin::Never,
-            ..=LARGEST_TRIED => Twin::IfUseful,
-            _ => Twin::IfCrowded,
-        };
-        let workers = if cpu_only { process::allowed_cores().max(2) } else { 1 };
-        let parts = Parts {
-            frames: Frames::default(),
-            router: Router::new(instance, options.intra_threads, twin, start.elapsed()),
-            predictable: cpu_only && profiler.is_none() && model.is_predictable(),
-            queue: Queue::new(workers, Room { most_jobs: options.max_queue, most_bytes: options.max_queue_bytes }),
-            turn: (!cpu_only).then(Mutex::default),
-            has_threads: !cpu_only
-                || options.intra_threads > 1
-                || options.parallel_execution
-                || !options.independent_thread_pool,
-            model,
-            options,
-            providers,
-        };
-        Ok(Self {
-            parts: ManuallyDrop::new(parts),
-            signature: Arc::new(signature),
-            profiler: profiler.map(Arc::new),
-            generation: AtomicU32::new(process::generation()),
-            closed: AtomicBool::new(false),
-        })
+    pub fn new(model: Model, given: &Options) -> Result<Self> {
+        let options = given.resolved(engine::started()?)?;
+        let (prepared, opened, signature) = Prepared::load(model, &options)?;
+        let profiler = Profiler::new(&options.profiling, opened.fused)?.map(Arc::new);
+        let parts = Parts::new(Arc::new(prepared), given, options, opened.providers);
+        parts.install(Ok(opened.instance));
+        Ok(Self::of(parts, Arc::new(signature), profiler))
     }
 
-    /// Loads the one-thread twin in the background. The session does without if that fails.
-    pub fn load_twin(self: &Arc<Self>) {
-        let this = self.clone();
-        // The model's warnings have been logged once already.
-        let options = Options { log_level: Some(LogLevel::Error), ..self.options.for_a_copy() };
-        let must_share = self.model.size() > LARGEST_COPIED;
-        let _ = pool::spawn(move || match Loader::with(&this.model, &options, |loader| loader.load_twin(must_share)) {
-            Ok((narrow, wide)) => this.retire(this.router.add_twin(narrow, wide)),
-            Err(error) => log::record(LogLevel::Verbose, format!("no one-thread twin: {error}")),
-        });
+    /// The same model for a forked child. Its first run makes the engine's session.
+    pub fn for_a_child(&self, given: &Options) -> Result<Self> {
+        let options = given.for_a_copy().resolved(engine::started()?)?;
+        let parts = Parts::new(self.prepared.clone(), given, options, self.providers.clone());
+        Ok(Self::of(parts, self.signature.clone(), self.profiler.clone()))
     }
 
-    /// Frees a session that has been replaced, and its copy of the weights, when its runs are over.
-    fn retire(&self, replaced: Option<Arc<Instance>>) {
-        let (Some(replaced), start) = (replaced, Instant::now()) else { return };
-        while Arc::strong_count(&replaced) > 1 && start.elapsed() < Duration::from_secs(10) {
-            self.frames.forget_shortcuts();
-            thread::sleep(Duration::from_millis(5));
+    fn of(mut parts: Parts, signature: Arc<Signature>, profiler: Option<Arc<Profiler>>) -> Self {
+        parts.predictable &= profiler.is_none();
+        let (generation, closed) = (AtomicU32::new(process::generation()), AtomicBool::new(false));
+        Self { parts: ManuallyDrop::new(parts), signature, profiler, generation, closed }
+    }
+
+    /// The engine's session. In a forked child this may wait for its load, which goes on if `control` stops the wait.
+    pub fn instance(self: &Arc<Self>, control: Option<&Control>) -> Result<&Instance> {
+        let start = || {
+            let this = self.clone();
+            pool::spawn(move || {
+                let loaded = pool::without_panic(|| this.prepared.load_again(&this.options));
+                this.install(loaded.map_err(|error| error.about("cannot load the session again after a fork")));
+            })
+        };
+        self.instance.get().map_or_else(|| self.instance.wait(start, || control.map_or(Ok(()), Control::check)), Ok)
+    }
+
+    /// The engine's session, if an instant run may go straight in. A swollen memory pool must see every run.
+    #[inline]
+    pub fn unwatched_instance(&self) -> Option<&Instance> {
+        self.instance.get().filter(|instance| !instance.trimmer.as_ref().is_some_and(Trimmer::is_swollen))
+    }
+
+    #[inline]
+    pub fn pace(&self, key: u64, input_bytes: usize) -> Pace {
+        let will_shrink = || self.instance.get().and_then(|it| it.trimmer.as_ref()).is_some_and(Trimmer::is_due);
+        match self.paces.of(key, input_bytes) {
+            Pace::Instant if will_shrink() => Pace::Brief,
+            pace => pace,
         }
-        let _no_fork = process::hold_off_fork();
-        match exit::enter_engine() {
-            Ok(_inside) => drop(replaced),
-            Err(_) => std::mem::forget(replaced),
-        }
-        system::release_free_heap();
     }
 
     /// False in a forked child, until it has adopted this session.
@@ -165,6 +135,39 @@ impl Loaded {
     #[inline]
     pub fn is_closed(&self) -> bool {
         self.closed.load(Relaxed)
+    }
+}
+
+impl Parts {
+    /// `options` is `given` with its threads resolved.
+    fn new(prepared: Arc<Prepared>, given: &Options, options: Options, providers: Vec<String>) -> Self {
+        let cpu_only = options.is_cpu_only();
+        let workers = if cpu_only { process::allowed_cores().max(2) } else { 1 };
+        Self {
+            frames: Frames::default(),
+            instance: Awaited::default(),
+            paces: Paces::new(prepared.gait),
+            predictable: cpu_only && prepared.is_predictable,
+            shares_cores: cpu_only
+                && given.intra_threads == 0
+                && options.intra_threads > 1
+                && options.independent_thread_pool
+                && !options.parallel_execution,
+            queue: Queue::new(workers, Room { most_jobs: options.max_queue, most_bytes: options.max_queue_bytes }),
+            turn: (!cpu_only).then(Mutex::default),
+            has_threads: !cpu_only
+                || options.intra_threads > 1
+                || options.parallel_execution
+                || !options.independent_thread_pool,
+            prepared,
+            options,
+            providers,
+        }
+    }
+
+    fn install(&self, outcome: Result<Instance>) {
+        let crowd = self.shares_cores.then(|| Crowd::new(self.options.intra_threads));
+        self.instance.finish(outcome.map(|instance| Instance { crowd, ..instance }));
     }
 }
 

@@ -2,14 +2,17 @@
 
 mod checks;
 mod configure;
+mod crowd;
 mod empty_sequence;
+mod instance;
 mod kernels;
+mod key;
 mod load;
 mod loaded;
 mod options;
 pub(crate) mod pace;
+mod prepared;
 mod private;
-mod router;
 mod shapes;
 mod signature;
 mod trim;
@@ -18,12 +21,12 @@ use std::sync::{Arc, Mutex};
 
 use arc_swap::ArcSwapOption;
 pub use empty_sequence::empty_sequence;
+pub(crate) use instance::Instance;
 pub use kernels::kernel_level;
 pub(crate) use loaded::Loaded;
 pub use options::{Customize, Kernels, OptimizationLevel, Options, Place, Precision};
-pub(crate) use router::Instance;
 pub use signature::{Metadata, Port, Signature};
-pub(crate) use trim::Work;
+pub(crate) use trim::{Trimmer, Work};
 
 use crate::{
     Call, ErrorKind, Result, Source, Value,
@@ -63,15 +66,15 @@ impl Session {
         let options = options.pinned(engine::started()?, &model)?;
         let model = model.with_weight_files(&options.external_data)?.kept_if_small()?;
         let allocator = Device::find(&options.allocator)?;
-        let loaded = Loaded::new(Arc::new(model), &options)?;
+        let loaded = Arc::new(Loaded::new(model, &options)?);
         Ok(Self {
-            metadata: loaded.router.main().engine.metadata().blame(ErrorKind::Model, "cannot read the metadata")?,
+            metadata: loaded.instance(None)?.engine.metadata().blame(ErrorKind::Model, "cannot read the metadata")?,
             signature: loaded.signature.clone(),
             providers: loaded.providers.clone(),
             threads: (loaded.options.intra_threads, loaded.options.inter_threads),
             profiler: loaded.profiler.clone(),
             allocator,
-            loaded: ArcSwapOption::from_pointee(loaded),
+            loaded: ArcSwapOption::new(Some(loaded)),
             reviving: PerProcess::new(),
             options,
         })
@@ -110,7 +113,7 @@ impl Session {
     }
 
     pub fn model(&self) -> Result<Arc<Model>> {
-        Ok(self.open()?.model.clone())
+        Ok(self.open()?.prepared.model())
     }
 
     /// Runs the model on named inputs, and gives all its outputs in order.
@@ -129,23 +132,23 @@ impl Session {
         call.seal().map(|()| call)
     }
 
-    /// Begins a run. In a forked child, the first call may have to load the model again.
-    pub fn call(&self) -> Result<Call> {
-        self.call_if_ready()?.map_or_else(|| self.revive().map(Call::new), Ok)
-    }
-
-    /// Begins a run, unless that would mean a load.
+    /// Begins a run. In a forked child, the first run may have to wait for the engine to load the model again.
     #[inline]
-    pub fn call_if_ready(&self) -> Result<Option<Call>> {
+    pub fn call(&self) -> Result<Call> {
         let loaded = self.open()?;
-        Ok(loaded.is_ours().then(|| Call::new(loaded)))
+        if loaded.is_ours() {
+            return Ok(Call::new(loaded));
+        }
+        drop(loaded);
+        self.revive().map(Call::new)
     }
 
     pub fn set_workload_type(&self, workload: WorkloadType) -> Result<()> {
         let value = if workload == WorkloadType::Efficient { "Efficient" } else { "Default" };
         let loaded = self.revive()?;
+        let instance = loaded.instance(None)?;
         let _turn = loaded.take_turn();
-        let outcome = loaded.router.main().engine.set_dynamic_option(c"ep.dynamic.workload_type", value);
+        let outcome = instance.engine.set_dynamic_option(c"ep.dynamic.workload_type", value);
         outcome.blame(ErrorKind::Provider, "cannot set the workload type")
     }
 
@@ -168,7 +171,7 @@ impl Session {
         }
     }
 
-    /// Gives the engine's session for this process: the inherited one where that is safe, or else a new one.
+    /// Gives this process the inherited session where that is safe, or else a new one, which is yet to be loaded.
     #[cold]
     fn revive(&self) -> Result<Arc<Loaded>> {
         let _one_at_a_time = lock(self.reviving.get());
@@ -176,10 +179,7 @@ impl Session {
         if inherited.is_ours() || inherited.adopt() {
             return Ok(inherited);
         }
-        let reloaded = Loaded::new(inherited.model.clone(), &self.options.for_a_copy());
-        let mut reloaded = reloaded.map_err(|error| error.about("cannot load the session again after a fork"))?;
-        (reloaded.signature, reloaded.profiler) = (self.signature.clone(), self.profiler.clone());
-        self.loaded.compare_and_swap(&inherited, Some(Arc::new(reloaded)));
+        self.loaded.compare_and_swap(&inherited, Some(Arc::new(inherited.for_a_child(&self.options)?)));
         self.open()
     }
 }

@@ -1,11 +1,14 @@
 //! The copy of a model that the engine is given, where the user's own would not do. The user's files never change.
 
 use std::{
+    hash::Hash,
     io::{self, Seek, SeekFrom, Write},
     ops::Range,
+    sync::OnceLock,
 };
 
 use bytes::Bytes;
+use xxhash_rust::xxh3::Xxh3;
 
 use super::{OptimizationLevel, Options};
 use crate::{
@@ -14,13 +17,23 @@ use crate::{
     capi::session::ModelInput,
     error::Blame,
     model::{
-        External, Model, fresh,
-        patch::Patch,
+        External, Model,
+        content::Content,
+        external::WeightFile,
+        fresh,
+        patch::{Edits, Patch},
         proto::Graph,
         subnormal::{self, Find},
         zipmap::{self, Unzipped},
     },
 };
+
+/// How the engine's copy differs from the user's model.
+pub(super) struct Rewrite {
+    edits: Option<Edits>,
+    /// Finding these reads all the weights, which a load from the cache has no need to.
+    changes: OnceLock<Vec<Change>>,
+}
 
 pub(super) struct PrivateCopy<'a> {
     model: &'a Model,
@@ -28,19 +41,20 @@ pub(super) struct PrivateCopy<'a> {
     bytes: Option<Bytes>,
     /// The engine maps external weights, so it must have files that nobody else can write. They lose their names
     /// when this is dropped.
-    pub weights: Option<Scratch>,
+    pub weights_folder: Option<Scratch>,
+    weight_files: Vec<WeightFile>,
 }
 
 /// One tensor's data, by its place among the model's contents, to overwrite with `given` or to rid of subnormals.
-struct Change<'a> {
+struct Change {
     file: usize,
     range: Range<usize>,
-    given: Option<&'a Bytes>,
+    given: Option<Bytes>,
 }
 
-impl Change<'_> {
+impl Change {
     fn apply(&self, data: &mut [u8]) {
-        match self.given {
+        match &self.given {
             Some(given) => data.copy_from_slice(given),
             None => subnormal::zero(data),
         }
@@ -53,7 +67,7 @@ fn place_of(model: &Model, name: &str) -> Option<(usize, Range<usize>)> {
 }
 
 /// The changes to a model's structure, and what is needed to hide them from the user.
-pub(super) fn rewrite<'a>(model: &'a Model, options: &Options) -> Result<(Option<Patch<'a>>, Option<Unzipped>)> {
+fn rewrite<'a>(model: &'a Model, options: &Options) -> Result<(Option<Patch<'a>>, Option<Unzipped>)> {
     let Some(structure) = model.structure() else { return Ok((None, None)) };
     let mut patch = model.patch("load")?;
     for (name, value) in options.initializers.iter().filter(|(name, _)| place_of(model, name).is_none()) {
@@ -66,8 +80,25 @@ pub(super) fn rewrite<'a>(model: &'a Model, options: &Options) -> Result<(Option
     Ok(((!patch.is_empty()).then_some(patch), unzipped))
 }
 
-impl<'a> PrivateCopy<'a> {
-    pub fn new(model: &'a Model, options: &Options, patch: Option<Patch>) -> Result<Self> {
+impl Rewrite {
+    /// Also gives what the signature must hide.
+    pub fn of(model: &Model, options: &Options) -> Result<(Self, Option<Unzipped>)> {
+        let (patch, unzipped) = rewrite(model, options)?;
+        Ok((Self { edits: patch.map(Patch::finish).transpose()?, changes: OnceLock::new() }, unzipped))
+    }
+
+    pub fn digest(&self) -> u128 {
+        // The changes follow from the weights, the options and corten's source.
+        let Self { edits, changes: _ } = self;
+        let mut hasher = Xxh3::new();
+        edits.hash(&mut hasher);
+        hasher.digest128()
+    }
+
+    fn changes(&self, model: &Model, options: &Options) -> Result<&[Change]> {
+        if let Some(changes) = self.changes.get() {
+            return Ok(changes);
+        }
         let supplied = options.external_data.iter().filter(|(_, given)| matches!(given, External::Tensor(_)));
         let replaced: Vec<_> = options.initializers.iter().map(|it| &it.0).chain(supplied.map(|it| &it.0)).collect();
         let finds = match options.optimization_level {
@@ -83,12 +114,19 @@ impl<'a> PrivateCopy<'a> {
             changes.extend(place_of(model, name).map(|(file, range)| Change {
                 file,
                 range,
-                given: Some(value.data()),
+                given: Some(value.data().clone()),
             }));
         }
+        Ok(self.changes.get_or_init(|| changes))
+    }
+}
+
+impl<'a> PrivateCopy<'a> {
+    pub fn new(model: &'a Model, rewrite: &Rewrite, options: &Options) -> Result<Self> {
+        let changes = rewrite.changes(model, options)?;
         let inside: Vec<_> = changes.iter().filter(|change| change.file == 0).collect();
-        let bytes = if patch.is_some() || !inside.is_empty() {
-            let mut bytes = patch.map_or_else(|| model.content.read(0..model.content.len()), Patch::apply)?;
+        let bytes = if rewrite.edits.is_some() || !inside.is_empty() {
+            let mut bytes = rewrite.edits.as_ref().unwrap_or(&Edits::default()).apply(&model.content)?;
             inside.iter().for_each(|change| change.apply(&mut bytes[change.range.clone()]));
             Some(bytes.into())
         } else if model.content.stamp().is_none() || !model.weight_files.is_empty() {
@@ -96,8 +134,14 @@ impl<'a> PrivateCopy<'a> {
         } else {
             None
         };
-        let weights = (!model.weight_files.is_empty()).then(|| copy_weights(model, &changes)).transpose()?;
-        Ok(Self { model, bytes, weights })
+        let copied = (!model.weight_files.is_empty()).then(|| copy_weights(model, changes)).transpose()?;
+        let (weights_folder, weight_files) = copied.unzip();
+        Ok(Self { model, bytes, weights_folder, weight_files: weight_files.unwrap_or_default() })
+    }
+
+    /// The copies of the weight files, which outlast their names.
+    pub fn into_weight_files(self) -> Vec<WeightFile> {
+        self.weight_files
     }
 
     pub fn for_engine(&self) -> ModelInput<'_> {
@@ -108,8 +152,9 @@ impl<'a> PrivateCopy<'a> {
     }
 }
 
-fn copy_weights(model: &Model, changes: &[Change]) -> Result<Scratch> {
+fn copy_weights(model: &Model, changes: &[Change]) -> Result<(Scratch, Vec<WeightFile>)> {
     let copied = Scratch::fill(|folder| {
+        let mut copies = Vec::new();
         for (file, place) in model.weight_files.iter().zip(1..) {
             let mut copy = file.content.copy_to(&folder.join(&file.location))?;
             for change @ Change { range, .. } in changes.iter().filter(|change| change.file == place) {
@@ -118,10 +163,12 @@ fn copy_weights(model: &Model, changes: &[Change]) -> Result<Scratch> {
                 copy.seek(SeekFrom::Start(range.start as u64))?;
                 copy.write_all(&weights)?;
             }
+            // SAFETY: the folder is private, and this was the last write.
+            copies.push(WeightFile { location: file.location.clone(), content: unsafe { Content::map(&copy) }? });
         }
-        Ok(())
+        Ok(copies)
     });
     model.verify()?;
     let subject = "cannot make a private copy of the external weights (CORTEN_CACHE or TMPDIR says where)";
-    copied.map(|(scratch, ())| scratch).blame(ErrorKind::Model, subject)
+    copied.blame(ErrorKind::Model, subject)
 }

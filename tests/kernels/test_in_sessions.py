@@ -1,12 +1,10 @@
 """The rest of a session, with corten's kernels in it."""
 
 import json
-import os
 import pickle
 import subprocess
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -81,7 +79,7 @@ def test_a_pickle_and_the_cache_give_the_same_bits(precision):
         peer.assert_same(copy.run(ROW), session.run(ROW))
 
 
-def test_the_twin_and_a_fork_give_the_same_bits():
+def test_a_crowd_and_a_fork_give_the_same_bits():
     child.run("""
         from concurrent.futures import ThreadPoolExecutor
         session, row = corten.Session(models.mlp(512, 1024, 8), precision="high"), models.rows(5, 512)
@@ -89,21 +87,10 @@ def test_the_twin_and_a_fork_give_the_same_bits():
         def check(_=None):
             assert np.array_equal(session.run(row)["y"], expected)
         in_fork(check)
-        end = time.time() + 20
         with ThreadPoolExecutor(os.cpu_count() + 2) as pool:
-            while corten._corten.allowed_cores() > 1 and "packed.bin" not in open("/proc/self/maps").read():
-                assert time.time() < end, "no twin"
-                list(pool.map(check, range(200)))
             list(pool.map(check, range(2000)))
         in_fork(check)
     """)
-
-
-def test_the_twin_shares_the_cache_entry_of_a_model_that_is_left_to_the_engine(cache):
-    session, x = corten.Session(models.powers(), cache=True), np.eye(96, dtype="f4")
-    with ThreadPoolExecutor(os.cpu_count() + 2) as pool:
-        list(pool.map(session.run, [x] * 600))
-    assert len([*cache.glob("optimized/" + "?" * 32)]) == 1
 
 
 def test_initializers_replace_packed_weights_and_an_overridable_one_is_not_packed():

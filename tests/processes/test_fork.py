@@ -78,23 +78,88 @@ def test_a_one_thread_session_shares_its_weights_with_the_child():
     """)
 
 
-@pytest.mark.parametrize("width", [8, 1100], ids=["small", "large"])
-def test_a_child_never_serves_a_file_that_has_changed(tmp_path, width):
+@pytest.mark.parametrize(
+    ("width", "external", "cached"),
+    [
+        (8, False, False),
+        (1100, False, False),
+        (1100, False, True),
+        (1100, True, False),
+        (64, True, True),
+    ],
+    ids=["small", "large", "cached", "external", "external and cached"],
+)
+def test_a_child_serves_the_model_that_was_loaded(tmp_path, width, external, cached):
     code = f"""
-        def write(seed):
-            with open("model.onnx", "wb") as file:
-                file.write(models.mlp({width}, {width}, seed=seed))
-            os.utime("model.onnx", (0, 0))
-        write(0)
-        session, x = corten.Session("model.onnx", intra_threads=2), models.rows(1, {width})
+        import glob, onnx, shutil
+        def write(folder, seed):
+            os.makedirs(folder, exist_ok=True)
+            model = onnx.load_from_string(models.mlp({width}, {width}, seed=seed))
+            onnx.save(model, folder + "/m.onnx", save_as_external_data={external}, location="w.bin")
+        def deploy(put):
+            shutil.rmtree("new", ignore_errors=True)
+            write("new", 1)
+            for name in os.listdir("new"):
+                put("new/" + name, "live/" + name)
+        def each(change):
+            for name in glob.glob("live/*"):
+                change(name)
+        changes = [
+            lambda: each(os.utime),
+            lambda: each(lambda name: os.chmod(name, 0o600)),
+            lambda: deploy(shutil.copyfile),
+            lambda: deploy(os.replace),
+            lambda: shutil.rmtree("live"),
+            lambda: shutil.rmtree(os.environ["CORTEN_CACHE"], ignore_errors=True),
+        ]
+        write("live", 0)
+        session, x = corten.Session("live/m.onnx", intra_threads=2, cache={cached}), models.rows(1, {width})
         y = session.run(x)["y"]
         same = lambda: np.testing.assert_array_equal(session.run(x)["y"], y)
-        os.chdir("/"); in_fork(same); os.chdir({str(tmp_path)!r})
-        write(1)
-        in_fork(same if {width} == 8 else lambda: raises(corten.ModelError, same))
-        same()
+        for change in changes:
+            change()
+            in_fork(same)
+        in_fork(lambda: (same(), in_fork(same)))
+        if not {external} and not {cached}:
+            np.testing.assert_array_equal(pickle.loads(pickle.dumps(session)).run(x)["y"], y)
+        assert not glob.glob(os.environ["CORTEN_CACHE"] + "/scratch/*")
     """
     run(code, cwd=tmp_path)
+
+
+def test_a_child_that_closes_its_descriptors_still_has_the_model(tmp_path):
+    (tmp_path / "m.onnx").write_bytes(models.mlp(1100, 1100))
+    code = """
+        session, x = corten.Session("m.onnx", intra_threads=2), models.rows(1, 1100)
+        y = session.run(x)["y"]
+        os.remove("m.onnx")
+        in_fork(lambda: (os.closerange(3, 1000), np.testing.assert_array_equal(session.run(x)["y"], y)))
+    """
+    run(code, cwd=tmp_path)
+
+
+@pytest.mark.parametrize(
+    "first_run",
+    [
+        "await session.run_async(x, timeout=limit)",
+        "await corten.Batcher(session).run_async(x, timeout=limit)",
+        "session.run(x, timeout=limit)",
+    ],
+)
+def test_a_timeout_holds_while_a_child_loads_the_model(first_run):
+    run(f"""
+        start = time.perf_counter()
+        session, x = corten.Session(models.powers(6000), intra_threads=2), np.eye(2, dtype="f4")
+        load = time.perf_counter() - start
+        async def first(limit):
+            return {first_run}
+        def in_child():
+            start = time.perf_counter()
+            raises(corten.RunTimeout, asyncio.run, first(load / 50))
+            assert time.perf_counter() - start < load / 2
+            assert np.array_equal(asyncio.run(first(60))["y"], x)
+        in_fork(in_child)
+    """)
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])

@@ -94,3 +94,39 @@ def test_a_model_that_has_always_been_quick_hears_ctrl_c_and_finishes_long_runs(
             threading.Timer(0.005, os.kill, (os.getpid(), signal.SIGINT)).start()
             raises(KeyboardInterrupt, session.run, ENDLESS)
     """)
+
+
+def test_a_run_never_starts_twice():
+    run("""
+        import onnx
+        from models import node, tensor
+        draw = node("RandomUniform", [], ["noise"], shape=[4], seed=5.0)
+        # The loop waits for the draw, so a second start would draw again.
+        steps = [node("ReduceMax", ["noise"], ["most"], keepdims=0), node("Cast", ["most"], ["none"], to=7)]
+        counter = onnx.load_from_string(models.counter()).graph
+        counter.node[-1].input[0] = "trips"
+        nodes = [draw, *steps, node("Add", ["n", "none"], ["trips"]), *counter.node]
+        model = models.build(nodes, counter.input, [*counter.output, tensor("noise")], counter.initializer)
+        first, second = corten.Session(model), corten.Session(model)
+        expected = [first.run({"n": 1})["noise"] for _ in range(102)]
+        signal.signal(signal.SIGALRM, lambda *_: None)
+        for step, noise in enumerate(expected):
+            is_long = step in (0, 101)
+            signal.setitimer(signal.ITIMER_REAL, 0.01 if is_long else 0)
+            assert np.array_equal(second.run({"n": 300_000 if is_long else 1})["noise"], noise)
+    """)
+
+
+@pytest.mark.linux
+def test_a_run_leaves_the_handlers_alone():
+    child.run("""
+        import ctypes
+        def handler():
+            action = (ctypes.c_void_p * 32)()
+            assert ctypes.CDLL(None).sigaction(signal.SIGINT, None, action) == 0
+            return action[0]
+        session, options, seen = corten.Session(models.counter()), corten.RunOptions(), [handler()]
+        threading.Timer(0.2, lambda: (seen.append(handler()), options.terminate())).start()
+        raises(corten.RunTerminated, session.run, ENDLESS, options=options)
+        assert seen[0] == seen[1]
+    """)

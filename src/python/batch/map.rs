@@ -115,7 +115,7 @@ impl Answers {
     fn submit(&self, inputs: &Bound<'_, PyAny>) -> PyResult<Option<(Item, usize)>> {
         let (py, batcher, limits) = (inputs.py(), self.batcher.get(), Limits::default());
         let arguments = Arguments::new(inputs, self.outputs.as_ref().map(|outputs| outputs.bind(py)), Copying::Always);
-        let (call, _) = batcher.session.get().prepare(py, arguments, &limits)?;
+        let (call, _) = batcher.session.get().prepare(arguments, &limits)?;
         let (request, bytes) = (batcher.core.describe(&call)?, call.input_bytes());
         if batcher.core.is_instant(&call, &request) {
             return Ok(Some((Item::Gathered(batcher.core.gather(call, request)?), bytes)));

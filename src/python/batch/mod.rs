@@ -81,7 +81,7 @@ impl PyBatcher {
     ) -> PyResult<Bound<'py, PyDict>> {
         let (py, session, limits) = (inputs.py(), self.session.get(), Limits::new(None, timeout)?);
         enter(py, || {
-            let prepare = |copying| session.prepare(py, Arguments::new(inputs, outputs, copying), &limits);
+            let prepare = |copying| session.prepare(Arguments::new(inputs, outputs, copying), &limits);
             let (mut call, mut loans) = prepare(Copying::IfNeeded)?;
             let request = self.core.describe(&call)?;
             let ran = if self.core.is_instant(&call, &request) {
@@ -115,7 +115,7 @@ impl PyBatcher {
         let (py, limits) = (inputs.py(), Limits::new(None, timeout)?);
         enter(py, || {
             let (call, loans) =
-                self.session.get().prepare(py, Arguments::new(inputs, outputs, Copying::Always), &limits)?;
+                self.session.get().prepare(Arguments::new(inputs, outputs, Copying::Always), &limits)?;
             let via = Via::Batcher(self.core.clone(), self.core.describe(&call)?);
             Ok(Awaitable::new(self.session.clone_ref(py), call, loans, limits, via))
         })

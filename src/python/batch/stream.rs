@@ -43,7 +43,7 @@ impl PyStream {
     ) -> PyResult<Bound<'py, PyDict>> {
         let (py, session, limits) = (inputs.py(), self.session.get(), Limits::new(None, timeout)?);
         enter(py, || {
-            let (call, loans) = session.prepare(py, self.arguments(inputs, outputs), &limits)?;
+            let (call, loans) = session.prepare(self.arguments(inputs, outputs), &limits)?;
             let control = limits.control(limits.deadline())?;
             let (outcome, turn) =
                 Pending::wait_for(py, control, |control, deliver| self.core.submit(call, control, deliver))?;
@@ -61,7 +61,7 @@ impl PyStream {
     ) -> PyResult<Awaitable> {
         let (py, limits) = (inputs.py(), Limits::new(None, timeout)?);
         enter(py, || {
-            let (call, loans) = self.session.get().prepare(py, self.arguments(inputs, outputs), &limits)?;
+            let (call, loans) = self.session.get().prepare(self.arguments(inputs, outputs), &limits)?;
             Ok(Awaitable::new(self.session.clone_ref(py), call, loans, limits, Via::Stream(self.core.clone())))
         })
     }

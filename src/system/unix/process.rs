@@ -1,3 +1,5 @@
+pub const CAN_FORK: bool = true;
+
 /// Has every fork call these. The child's may do only what a signal handler may.
 pub fn on_fork(before: extern "C" fn(), in_parent: extern "C" fn(), in_child: extern "C" fn()) {
     // SAFETY: functions live as long as the process.
@@ -44,4 +46,10 @@ pub fn release_free_heap() {
     unsafe {
         libc::malloc_trim(0);
     }
+}
+
+/// Takes the pages of a mapped file out of this process's memory, until they are next read.
+pub fn release_pages(map: &memmap2::Mmap) {
+    // SAFETY: the mapping is a read-only one of a file, so a reader finds the same bytes again.
+    let _ = unsafe { map.unchecked_advise(memmap2::UncheckedAdvice::DontNeed) };
 }
