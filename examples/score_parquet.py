@@ -20,6 +20,8 @@ def main(model: str, source: str, target: str) -> None:
         compute=ray.data.ActorPoolStrategy(size=actors),
         num_cpus=1,
         batch_size=1024,
+        # In numpy batches, Ray has replaced a missing category with the last one.
+        batch_format="pyarrow",
     )
     scored.write_parquet(target)
 

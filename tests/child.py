@@ -32,6 +32,12 @@ def raises(kind, function, *args, **kwargs):
         return error
     raise AssertionError(f"no {kind.__name__}")
 
+def on_thread_error(failure):
+    threading.__excepthook__(failure)
+    if failure.exc_type is AssertionError:
+        os._exit(1)
+threading.excepthook = on_thread_error
+
 def in_fork(function):
     if (pid := os.fork()) == 0:
         function()

@@ -1,27 +1,35 @@
 """The rare turns of input conversion, which are easier said in numpy."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from . import _columns, _tables
 from ._corten import Tensor, array_from_dlpack, onnx_type
 from ._errors import ConfigError
 from ._imports import load
 
 
-def to_array(value: Any) -> NDArray[Any] | None:
-    """View `value` as a plain array, or give `None` if it is no kind of array."""
+def to_array(value: Any, element: str = "") -> NDArray[Any] | None:
+    """View `value` as a plain array, or give `None` if it is no kind of array.
+
+    A table or a column is made to suit an input of `element`.
+    """
+    if convert := _converter(type(value)):
+        return convert(value, element)
     if isinstance(value, list | tuple):
-        return np.asarray([_item(item) for item in value])
+        # Text stays in objects, or numpy would pad it to the longest, and spell out any numbers.
+        items = [_item(item, element) for item in value]
+        return np.asarray(items, object if element == "string" else None)
     if isinstance(value, np.ndarray):
         if hasattr(value, "mask") and np.ma.is_masked(value):
             raise ValueError("the array has masked values; choose what they mean with .filled()")
         return np.asarray(value)
     if isinstance(value, Tensor):
         return value.numpy()
-    if _is_frame_or_series(type(value)):
-        return np.asarray(value.to_numpy())
     if hasattr(value, "__dlpack__"):
         # Not numpy's import, which knows no bfloat16 or float8.
         try:
@@ -37,15 +45,17 @@ def to_array(value: Any) -> NDArray[Any] | None:
         return None
 
 
-def _is_frame_or_series(kind: type) -> bool:
-    """Their own `to_numpy` is several times quicker than numpy's way in."""
-    return (
-        hasattr(kind, "to_numpy") and hasattr(kind, "__array__") and not hasattr(kind, "__dlpack__")
-    )
+@functools.lru_cache(256)
+def _converter(kind: type) -> Callable[[Any, str], NDArray[Any]] | None:
+    if hasattr(kind, "columns"):
+        return _tables.matrix_reader(kind)
+    if read := _columns.reader(kind):
+        return lambda column, element: _columns.for_input(read(column), element)
+    return None
 
 
-def _item(item: Any) -> Any:
-    array = None if type(item) is np.ndarray or np.isscalar(item) else to_array(item)
+def _item(item: Any, element: str) -> Any:
+    array = None if type(item) is np.ndarray or np.isscalar(item) else to_array(item, element)
     return item if array is None else array
 
 

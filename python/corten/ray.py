@@ -7,16 +7,20 @@ import numpy as np
 import ray
 
 from . import _source
+from ._columns import Column, for_input, holds_arrays, read
 from ._corten import Batcher, Session, allowed_cores
 from ._errors import ConfigError, InputError
 from ._records import ValueInfo
-from ._tables import Column, fit, holds_arrays, require
+from ._tables import fit, names_in, require, require_once, side_by_side
 
 _BATCHER_OPTIONS = ("pad", "trim", "axes", "max_batch_size", "verify")
 
 
 class Predictor:
     """A callable class for `map_batches`, with one session for each actor.
+
+    Batches may be in any format. Prefer `batch_format="pyarrow"`: as Ray makes numpy batches, it
+    replaces a missing category with the last one.
 
     `model` is a path that every node can read, a URL, or bytes. `inputs` gives each input's
     column, or a list of columns to put side by side; the default is the column of its name.
@@ -49,7 +53,9 @@ class Predictor:
 
     def __call__(self, batch: Mapping[str, Any]) -> dict[str, Any]:
         """Give the batch's columns, and then one for each output."""
-        batch = {name: np.asarray(batch[name]) for name in batch}
+        names = list(batch) if isinstance(batch, Mapping) else names_in(batch)
+        require_once(names, names)
+        batch = {name: read(batch[name]) for name in names}
         if taken := [column for column in self._outputs.values() if column in batch]:
             raise InputError(
                 f"an output would replace the column {taken[0]!r}; rename it in outputs"
@@ -72,9 +78,13 @@ class Predictor:
         given = self._columns[end.name]
         names = [given] if isinstance(given, str) else given
         require(end, [*names], [*batch])
-        column = (
-            batch[given] if isinstance(given, str) else np.column_stack([batch[n] for n in names])
-        )
+        if not isinstance(given, str):
+            return side_by_side([batch[name] for name in names], end.element or "")
+        column = batch[given]
+        if holds_arrays(column):
+            is_fixed = end.shape and all(type(size) is int for size in end.shape[1:])
+            if not is_fixed or len({np.shape(row) for row in column}) > 1:
+                return column
         return fit(column, end)
 
     def _needs_rows(self, end: ValueInfo, column: Column) -> bool:
@@ -84,9 +94,10 @@ class Predictor:
     def _run_rows(self, feed: dict[str, Column]) -> dict[str, Column]:
         if self._batcher is None:
             self._batcher = Batcher(self.session)
-        rows = zip(*feed.values(), strict=True)
+        elements = {end.name: end.element or "" for end in self.session.inputs}
         requests = (
-            {name: np.asarray(it)[None] for name, it in zip(feed, row, strict=True)} for row in rows
+            {name: for_input(feed[name][row : row + 1], elements[name]) for name in feed}
+            for row in range(len(next(iter(feed.values()))))
         )
         answers = list(self._batcher.map(requests, list(self._outputs)))
         shapes = {end.name: end.shape for end in self.session.outputs}

@@ -21,7 +21,7 @@ choice!(
 pub struct Note {
     /// The URL, without its secrets, or the path of the model.
     pub origin: String,
-    /// The files of the entry, with the hash of each if it is checked.
+    /// The files of the entry, with the hash of each if it is checked. A download's model comes first.
     pub files: Vec<(PathBuf, Option<String>)>,
 }
 
@@ -70,15 +70,18 @@ impl Entry {
     }
 }
 
+/// The folders of one kind of entry.
+pub(crate) fn folders(root: &Path, kind: Kind) -> impl Iterator<Item = PathBuf> + use<> {
+    let is_key = |name: &[u8]| name.len() == 32 && name.iter().all(u8::is_ascii_hexdigit);
+    let found = fs::read_dir(root.join(kind.name())).into_iter().flatten().flatten();
+    found.filter(move |it| is_key(it.file_name().as_encoded_bytes())).map(|it| it.path()).filter(|path| path.is_dir())
+}
+
 /// The entries under `root`, least recently used first.
 pub fn list(root: &Path) -> Vec<Entry> {
     let mut entries = Vec::new();
     for kind in [Kind::Downloads, Kind::Optimized] {
-        for found in fs::read_dir(root.join(kind.name())).into_iter().flatten().flatten() {
-            let (name, path) = (found.file_name(), found.path());
-            if name.len() != 32 || !name.as_encoded_bytes().iter().all(u8::is_ascii_hexdigit) || !path.is_dir() {
-                continue;
-            }
+        for path in folders(root, kind) {
             let note = Note::read(&path).unwrap_or_default();
             let bytes =
                 note.files.iter().filter_map(|(file, _)| path.join(file).metadata().ok()).map(|it| it.len()).sum();

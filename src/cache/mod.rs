@@ -11,8 +11,8 @@ use std::{
     path::{self, Path, PathBuf},
 };
 
-pub(crate) use entries::Note;
 pub use entries::{Entry, Kind, clear, list};
+pub(crate) use entries::{Note, folders};
 pub(crate) use scratch::Scratch;
 
 /// `CORTEN_CACHE`, or else a folder in the platform's cache folder.

@@ -12,6 +12,11 @@ use crate::{
     error::{Blame, fail},
 };
 
+/// The query parameters of signed URLs: those of S3, CloudFront and Google's storage, and then Azure's.
+const SIGNING: &str = "signature expires awsaccesskeyid googleaccessid policy key-pair-id \
+    sig sv ss srt sr sp st se si sip spr sdd ses skoid sktid skt ske sks skv saoid suoid scid";
+const SIGNING_PREFIXES: [&str; 2] = ["x-amz-", "x-goog-"];
+
 #[derive(Clone)]
 pub struct Address {
     /// Without its user part.
@@ -57,6 +62,34 @@ impl Address {
             _ => fail!(Model, "its weights are in {location:?}, which cannot be part of a URL"),
         }
         Ok(next)
+    }
+
+    /// The same path and query, below `base`.
+    pub fn moved_under(&self, base: &Self) -> Self {
+        let mut url = base.url.clone();
+        url.set_path(&format!("{}{}", base.folder(), self.url.path()));
+        url.set_query(self.url.query());
+        Self { url, authorization: self.authorization.clone() }
+    }
+
+    pub fn is_under(&self, base: &Self) -> bool {
+        self.url.origin() == base.url.origin() && self.url.path().starts_with(&format!("{}/", base.folder()))
+    }
+
+    fn folder(&self) -> &str {
+        self.url.path().trim_end_matches('/')
+    }
+
+    /// Without the parameters that grant access, and so differ each time that a URL is signed.
+    pub fn unsigned(&self) -> Self {
+        let signs = |name: &str| {
+            SIGNING.split(' ').any(|known| known == name)
+                || SIGNING_PREFIXES.iter().any(|start| name.starts_with(start))
+        };
+        let mut next = self.clone();
+        let kept = self.url.query_pairs().filter(|(name, _)| !signs(&name.to_ascii_lowercase()));
+        next.url.query_pairs_mut().clear().extend_pairs(kept);
+        next
     }
 
     /// The query counts, since it may choose the model.

@@ -1,9 +1,14 @@
 //! Fetches a model, with its external weights, into the cache.
 
 mod address;
+mod hub;
+mod proxy;
+mod stored;
 mod transfer;
+mod weights;
 
 use std::{
+    env,
     fs::{self, File, TryLockError},
     io,
     path::{Path, PathBuf},
@@ -12,14 +17,14 @@ use std::{
 };
 
 use address::Address;
-use ring::digest;
 use transfer::Transfer;
+use xxhash_rust::xxh3::xxh3_128;
 
 use crate::{
     Error, ErrorKind, Result,
     cache::{self, Entry, Kind, Note, Scratch},
-    error::fail,
-    model::{Model, Source, content::Content, file::Stamp},
+    error::{Blame, fail},
+    model::{Model, Source},
 };
 
 /// How often a download reports, even while it waits.
@@ -31,7 +36,7 @@ pub struct Request {
     pub url: String,
     /// The model file's checksum, in hexadecimal.
     pub sha256: Option<String>,
-    /// Sent to the URL's own scheme, host and port, and never on to another.
+    /// Sent to the URL's own scheme, host and port, or to `HF_ENDPOINT` in the Hub's place, and never on to another.
     pub headers: Vec<(String, String)>,
     /// The longest wait for a connection, a reply, or more data.
     pub timeout: Duration,
@@ -72,64 +77,68 @@ pub fn fetch(request: &Request, report: Report) -> Result<PathBuf> {
     if checksum.as_ref().is_some_and(|text| text.len() != 64 || !text.bytes().all(|byte| byte.is_ascii_hexdigit())) {
         fail!(Config, "sha256 must be 64 hexadecimal digits");
     }
-    let entry = Entry::path_of(&cache::root(), Kind::Downloads, address.key());
-    let path = entry.join(address.file_name());
-    let is_cached = || {
-        let is_whole = |(file, _): &(PathBuf, _)| entry.join(file).is_file();
-        !request.refresh
-            && Note::read(&entry).is_some_and(|note| note.files.iter().all(is_whole))
-            && Model::open(Source::File(path.clone())).is_ok()
-            && checksum.as_ref().is_none_or(|wanted| sha256(&path).is_ok_and(|found| found == *wanted))
+    let entry_for = |key| Entry::path_of(&cache::root(), Kind::Downloads, key);
+    let (entry, checksum) = (entry_for(address.key()), checksum.as_deref());
+    let cached = || if request.refresh { None } else { stored::find(&entry, &address, checksum) };
+    let in_turn = || {
+        // Workers that each have a presigned URL of their own have only the checksum in common.
+        let by_checksum = checksum.map(|checksum| entry_for(xxh3_128(checksum.as_bytes())));
+        let _turns = (by_checksum.map(|entry| Turn::take(&entry, report)).transpose()?, Turn::take(&entry, report)?);
+        cached().map_or_else(|| store(request, &address, checksum, &entry, report), Ok)
     };
-    if !is_cached() {
-        let subject = format!("cannot download {address}");
-        let _turn = Turn::take(&entry, report).map_err(|error| error.about(&subject))?;
-        if !is_cached() {
-            store(request, &address, checksum.as_deref(), &entry, report).map_err(|error| error.about(&subject))?;
-        }
-    }
-    Note::mark_used(&entry);
+    let path =
+        cached().map_or_else(in_turn, Ok).map_err(|error| error.about(format_args!("cannot download {address}")))?;
+    Note::mark_used(path.parent().unwrap_or(&entry));
     Ok(path)
 }
 
-fn store(request: &Request, address: &Address, checksum: Option<&str>, entry: &Path, report: Report) -> Result<()> {
+fn store(
+    request: &Request,
+    address: &Address,
+    checksum: Option<&str>,
+    entry: &Path,
+    report: Report,
+) -> Result<PathBuf> {
     let scratch = Scratch::within(entry.parent().unwrap_or(entry)).map_err(unwritable)?;
     let (name, mut transfer) = (PathBuf::from(address.file_name()), Transfer::new(request, address)?);
     let path = scratch.path().join(&name);
-    transfer.fetch(address, &path, report)?;
+    let source = transfer.source().clone();
+    let is_mirrored = source.url != address.url;
+    transfer.fetch(&source, &path, checksum.is_some(), report).map_err(|error| match is_mirrored {
+        true => error.about(format_args!("at {source} (HF_ENDPOINT)")),
+        false => error,
+    })?;
     if let Some(wanted) = checksum
-        && let found = sha256(&path)?
+        && let found = stored::sha256(&path).blame(ErrorKind::Download, "cannot read it back")?
         && found != wanted
     {
         fail!(Download, "its sha256 is {found}, not {wanted}");
     }
     let nameless = |error: Error| error.kind().error(error.message().replace(&format!("{path:?}"), "the file"));
-    let locations = Model::open(Source::File(path.clone()))
-        .and_then(|model| model.weight_locations(|_| false))
-        .map_err(nameless)?;
+    let model = Model::open(Source::File(path.clone())).map_err(nameless)?;
+    let locations = model.weight_locations(|_| false).map_err(nameless)?;
     for location in &locations {
-        let fetched = transfer.fetch(&address.beside(location)?, &scratch.path().join(location), report);
+        let fetched = transfer.fetch(&source.beside(location)?, &scratch.path().join(location), false, report);
         fetched.map_err(|error| error.about(format_args!("its weights {location:?}")))?;
     }
-    let files = [name].into_iter().chain(locations).map(|file| (file, None)).collect();
+    weights::check(&model, scratch.path())?;
+    // Windows cannot rename a folder while a file in it is open.
+    drop(model);
+    let identity = checksum.map(|checksum| stored::identity(checksum, address, !locations.is_empty()));
+    let files = [(name.clone(), identity)].into_iter().chain(locations.into_iter().map(|file| (file, None))).collect();
     Note { origin: address.to_string(), files }.write(scratch.path()).map_err(unwritable)?;
-    scratch.keep_as(entry).or_else(|_| Entry::remove(entry).and_then(|()| scratch.keep_as(entry))).map_err(unwritable)
+    let kept = scratch.keep_as(entry).or_else(|_| Entry::remove(entry).and_then(|()| scratch.keep_as(entry)));
+    kept.map(|()| entry.join(name)).map_err(unwritable)
+}
+
+/// An environment variable that is set to something.
+fn variable(name: &str) -> Option<String> {
+    env::var(name).ok().filter(|value| !value.is_empty())
 }
 
 fn unwritable(error: io::Error) -> Error {
     ErrorKind::Download
         .error(format_args!("cannot write to the cache {:?} (CORTEN_CACHE moves it): {error}", cache::root()))
-}
-
-fn sha256(path: &Path) -> Result<String> {
-    let (content, mut context) = (Content::File(Stamp::take(path)?), digest::Context::new(&digest::SHA256));
-    content.with(|opened| {
-        opened.each_piece(0..content.len(), |_, piece| {
-            context.update(piece);
-            Ok(())
-        })
-    })?;
-    Ok(context.finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect())
 }
 
 /// Lets one process fetch a URL while the others wait for it. Without it they would only repeat its work.

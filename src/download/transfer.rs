@@ -1,7 +1,6 @@
 //! One file over HTTP. A thread of its own talks to the server, so that the caller can stop at any moment.
 
 use std::{
-    env,
     fs::{self, File},
     io::{self, Read, Seek, Write},
     path::Path,
@@ -15,29 +14,32 @@ use std::{
 };
 
 use ureq::{
-    Agent, Body, Proxy,
-    http::{HeaderMap, HeaderName, HeaderValue, Response, header},
+    Agent, Body,
+    http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, header},
     tls::{RootCerts, TlsConfig},
 };
 
-use super::{Address, Progress, Report, Request, TICK, unwritable};
+use super::{Address, Progress, Report, Request, TICK, hub::Hub, proxy::proxy_for, unwritable};
 use crate::{
     Error, ErrorKind, Result,
     error::{Blame, fail},
 };
 
 const MOST_REDIRECTS: usize = 10;
-/// The waits before each new attempt.
+/// The waits before each new attempt. An attempt that gets further than any before it starts them afresh.
 const PAUSES: [Duration; 3] = [Duration::from_millis(200), Duration::from_millis(800), Duration::from_millis(2400)];
 const LONGEST_PAUSE: Duration = Duration::from_secs(20);
 const BUFFER: usize = 512 << 10;
+/// The codings that change the bytes. Object stores repeat whatever else the uploader put in `Content-Encoding`.
+const COMPRESSIONS: [&str; 7] = ["gzip", "x-gzip", "deflate", "br", "zstd", "compress", "x-compress"];
 
 /// What the files of one model share.
 #[derive(Clone)]
 pub struct Transfer {
-    /// Only this origin is sent `headers`.
-    home: url::Origin,
+    /// Where the model is asked for. Only its origin is sent `headers`.
+    source: Address,
     headers: HeaderMap,
+    hub: Option<Hub>,
     timeout: Duration,
     max_bytes: u64,
     bytes_left: u64,
@@ -65,24 +67,30 @@ impl From<Error> for Failure {
 
 impl Transfer {
     pub fn new(request: &Request, address: &Address) -> Result<Self> {
-        let mut headers = HeaderMap::new();
-        let from_url = address.authorization.iter().map(|value| ("authorization", value));
+        let (hub, mut headers) = (Hub::of(address)?, HeaderMap::new());
+        let logins = hub.iter().flat_map(|hub| &hub.login).chain(&address.authorization);
+        let from_url = logins.map(|value| ("authorization", value));
         for (name, value) in from_url.chain(request.headers.iter().map(|(name, value)| (name.as_str(), value))) {
             let name = HeaderName::try_from(name).blame(ErrorKind::Config, "headers")?;
             let value = HeaderValue::try_from(value).blame(ErrorKind::Config, format_args!("headers[{name:?}]"))?;
             headers.insert(name, value);
         }
         let &Request { timeout, max_bytes, .. } = request;
-        Ok(Self { home: address.url.origin(), headers, timeout, max_bytes, bytes_left: max_bytes })
+        let source = hub.as_ref().map_or(address, |hub| &hub.address).clone();
+        Ok(Self { source, headers, hub, timeout, max_bytes, bytes_left: max_bytes })
     }
 
-    /// Writes what is at `address` to a new file.
-    pub fn fetch(&mut self, address: &Address, path: &Path, report: Report) -> Result<()> {
+    pub fn source(&self) -> &Address {
+        &self.source
+    }
+
+    /// Writes what is at `address` to a new file. `is_checked` says that the caller has the file's checksum.
+    pub fn fetch(&mut self, address: &Address, path: &Path, is_checked: bool, report: Report) -> Result<()> {
         path.parent().map_or(Ok(()), fs::create_dir_all).map_err(unwritable)?;
         let file = File::create_new(path).map_err(unwritable)?;
         let (shared, (sender, receiver)) = (Arc::new(Shared::default()), mpsc::channel());
-        let job =
-            Job { transfer: self.clone(), address: address.clone(), file, shared: shared.clone(), validator: None };
+        let (transfer, address) = (self.clone(), address.clone());
+        let job = Job { transfer, address, file, shared: shared.clone(), is_checked, resumption: None };
         let talker = thread::Builder::new().name("corten-download".into());
         talker.spawn(move || sender.send(job.run())).blame(ErrorKind::Download, "cannot start a thread")?;
 
@@ -107,7 +115,7 @@ impl Transfer {
             .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
         let config = Agent::config_builder()
             .tls_config(tls.build())
-            .proxy(proxy_for(address)?)
+            .proxy(proxy_for(&address.url)?)
             .user_agent(concat!("corten/", env!("CARGO_PKG_VERSION")))
             .accept_encoding("identity")
             .http_status_as_error(false)
@@ -122,35 +130,31 @@ impl Transfer {
     }
 }
 
-/// The proxy for this scheme, as curl chooses it. `ureq` alone would take either scheme's.
-fn proxy_for(address: &Address) -> Result<Option<Proxy>> {
-    let names =
-        [format!("{}_proxy", address.url.scheme()), "all_proxy".into()].map(|name| [name.clone(), name.to_uppercase()]);
-    let set = |name: &String| Some((name.clone(), env::var(name).ok().filter(|value| !value.is_empty())?));
-    let is_exempt = || Some(Proxy::try_from_env()?.is_no_proxy(&address.url.as_str().parse().ok()?));
-    match names.iter().flatten().find_map(set) {
-        Some((name, value)) if is_exempt() != Some(true) => match Proxy::new(&value) {
-            Ok(proxy) if !value.starts_with("socks") => Ok(Some(proxy)),
-            _ => fail!(Download, "{name} must be the URL of an http or https proxy"),
-        },
-        _ => Ok(None),
-    }
-}
-
 struct Job {
     transfer: Transfer,
     address: Address,
     file: File,
     shared: Arc<Shared>,
-    /// What shows that the server still has the file whose start we hold.
-    validator: Option<HeaderValue>,
+    is_checked: bool,
+    /// `None` while the next attempt must start over.
+    resumption: Option<Resumption>,
+}
+
+/// What would show that the rest of a file does not belong to the start that we hold.
+enum Resumption {
+    Validator(HeaderValue),
+    Checksum,
 }
 
 impl Job {
     fn run(mut self) -> Result<()> {
-        let mut pauses = PAUSES.into_iter();
+        let (mut pauses, mut furthest) = (PAUSES.into_iter(), 0);
         loop {
-            match (self.attempt(), pauses.next().filter(|_| !self.shared.abandoned.load(Relaxed))) {
+            let (outcome, received) = (self.attempt(), self.shared.received.load(Relaxed));
+            if received > furthest {
+                (pauses, furthest) = (PAUSES.into_iter(), received);
+            }
+            match (outcome, pauses.next().filter(|_| !self.shared.abandoned.load(Relaxed))) {
                 (Ok(()), _) => return Ok(()),
                 (Err(Failure::Final(error)), _) => return Err(error),
                 (Err(Failure::Passing(_, asked)), Some(pause)) => {
@@ -166,35 +170,56 @@ impl Job {
         let response = self.ask(held)?;
         let text = |name| response.headers().get(name).and_then(|value| value.to_str().ok());
         let status = response.status();
-        let resumes = text(header::CONTENT_RANGE).is_some_and(|range| range.starts_with(&format!("bytes {held}-")));
         match status.as_u16() {
-            206 if resumes && held > 0 => {}
+            206 if held > 0 && text(header::CONTENT_RANGE).is_some_and(|range| self.accept_range(range, held)) => {}
             200 => self.start_over(&response)?,
             206 | 416 => {
-                self.validator = None;
+                self.resumption = None;
                 return Err(Failure::Passing("the server sent the wrong part".into(), None));
             }
             408 | 429 | 500 | 502..=504 => {
                 let pause = text(header::RETRY_AFTER).and_then(|seconds| seconds.parse().ok()).map(Duration::from_secs);
                 return Err(Failure::Passing(format!("the server answered {status}"), pause));
             }
-            _ => fail!(Download, "the server answered {status}"),
+            code => match &self.transfer.hub {
+                Some(hub) if matches!(code, 401 | 403) => {
+                    fail!(Download, "the server answered {status}; {}", hub.advice())
+                }
+                _ => fail!(Download, "the server answered {status}"),
+            },
+        }
+        let codings = response.headers().get_all(header::CONTENT_ENCODING).iter().filter_map(|it| it.to_str().ok());
+        let is_compression = |coding: &&str| COMPRESSIONS.iter().any(|known| known.eq_ignore_ascii_case(coding));
+        if let Some(coding) = codings.flat_map(|list| list.split(',')).map(str::trim).find(is_compression) {
+            fail!(Download, "the server sent it encoded as {coding:?}, unasked");
         }
         self.receive(response.into_body())
+    }
+
+    /// Whether a `Content-Range` continues the file. It also tells the size, which the first reply may have left out.
+    fn accept_range(&self, range: &str, held: u64) -> bool {
+        let known = self.shared.total.load(Relaxed);
+        let total = range.rsplit_once('/').and_then(|(_, total)| total.parse().ok()).unwrap_or(known);
+        let continues = range.starts_with(&format!("bytes {held}-")) && (known == 0 || known == total);
+        if continues {
+            self.shared.total.store(total, Relaxed);
+        }
+        continues
     }
 
     /// Sends the request, and follows redirects. `ureq` would pass all headers but two on to another host.
     fn ask(&self, held: u64) -> Result<Response<Body>, Failure> {
         let mut address = self.address.clone();
         for _ in 0..=MOST_REDIRECTS {
-            let mut request = self.transfer.agent(&address)?.get(address.url.as_str());
-            for (name, value) in self.transfer.headers.iter().filter(|_| address.url.origin() == self.transfer.home) {
-                request = request.header(name, value);
+            let is_home = address.url.origin() == self.transfer.source.url.origin();
+            let headers = if is_home { &self.transfer.headers } else { &HeaderMap::new() };
+            let token = self.transfer.hub.as_ref().and_then(|hub| hub.token_for(&address));
+            let token = token.filter(|_| !headers.contains_key(header::AUTHORIZATION));
+            let mut response = self.send(&address, headers, token, held)?;
+            // The Hub refuses an expired token even for a public file.
+            if token.is_some() && response.status() == StatusCode::UNAUTHORIZED {
+                response = self.send(&address, headers, None, held)?;
             }
-            if let Some(validator) = self.validator.as_ref().filter(|_| held > 0) {
-                request = request.header(header::RANGE, format!("bytes={held}-")).header(header::IF_RANGE, validator);
-            }
-            let response = request.call().map_err(|error| self.explain(error))?;
             match response.headers().get(header::LOCATION).filter(|_| response.status().is_redirection()) {
                 Some(location) => address = address.follow(&String::from_utf8_lossy(location.as_bytes()))?,
                 None => return Ok(response),
@@ -203,13 +228,31 @@ impl Job {
         fail!(Download, "it redirects more than {MOST_REDIRECTS} times")
     }
 
+    fn send(
+        &self,
+        address: &Address,
+        headers: &HeaderMap,
+        token: Option<&HeaderValue>,
+        held: u64,
+    ) -> Result<Response<Body>, Failure> {
+        let mut request = self.transfer.agent(address)?.get(address.url.as_str());
+        for (name, value) in headers.iter().chain(token.map(|token| (&header::AUTHORIZATION, token))) {
+            request = request.header(name, value);
+        }
+        if let Some(resumption) = self.resumption.as_ref().filter(|_| held > 0) {
+            request = request.header(header::RANGE, format!("bytes={held}-"));
+            if let Resumption::Validator(validator) = resumption {
+                request = request.header(header::IF_RANGE, validator);
+            }
+        }
+        request.call().map_err(|error| self.explain(error))
+    }
+
     fn start_over(&mut self, response: &Response<Body>) -> Result<()> {
         let headers = response.headers();
-        if let Some(encoding) = headers.get(header::CONTENT_ENCODING).filter(|encoding| *encoding != "identity") {
-            fail!(Download, "the server sent it encoded as {encoding:?}, unasked");
-        }
         let strong_tag = headers.get(header::ETAG).filter(|tag| !tag.as_bytes().starts_with(b"W/"));
-        self.validator = strong_tag.or(headers.get(header::LAST_MODIFIED)).cloned();
+        let validator = strong_tag.or(headers.get(header::LAST_MODIFIED)).cloned();
+        self.resumption = validator.map(Resumption::Validator).or(self.is_checked.then_some(Resumption::Checksum));
         let total = response.body().content_length().unwrap_or(0);
         self.check_size(total)?;
         self.shared.total.store(total, Relaxed);

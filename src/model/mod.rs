@@ -16,7 +16,7 @@ pub(crate) mod patch;
 pub(crate) mod placed;
 pub(crate) mod proto;
 pub(crate) mod reader;
-mod sniff;
+pub(crate) mod sniff;
 mod source;
 pub(crate) mod subnormal;
 pub(crate) mod zipmap;

@@ -13,12 +13,21 @@ pub fn starts_like_onnx(head: &[u8]) -> bool {
     matches!(head, [0x08] | [0x08, 1..=0x7f, ..])
 }
 
+/// The start of a file as text, without the byte-order mark and the blanks that may come first.
+pub fn as_text(head: &[u8]) -> &[u8] {
+    head.strip_prefix(b"\xef\xbb\xbf").unwrap_or(head).trim_ascii_start()
+}
+
+pub fn is_lfs_pointer(head: &[u8]) -> bool {
+    as_text(head).starts_with(b"version https://git-lfs")
+}
+
 /// The end of a sentence that starts "The file is", for what people mistake for a model.
 pub fn other_format(head: &[u8]) -> Option<String> {
-    let text = head.strip_prefix(b"\xef\xbb\xbf").unwrap_or(head).trim_ascii_start().to_ascii_lowercase();
+    let text = as_text(head).to_ascii_lowercase();
     let (what, remedy) = match head {
         [] => ("empty", "fetch or export it again"),
-        _ if text.starts_with(b"version https://git-lfs") => ("a Git LFS pointer", "run `git lfs pull`"),
+        _ if is_lfs_pointer(head) => ("a Git LFS pointer", "run `git lfs pull`"),
         [_, _, _, _, 0, 0, 0, 0, b'{', ..] => ("a safetensors file", EXPORT),
         [b'P', b'K', 3 | 5, ..] => {
             ("a zip archive (as PyTorch and Keras save)", "unpack it, or export the model to ONNX")

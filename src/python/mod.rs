@@ -77,7 +77,7 @@ mod _corten {
         run::Mailbox,
         run_options::PyRunOptions,
         session::PySession,
-        source::{cache_entries, fetch},
+        source::{cache_entries, fetch, model_bytes},
         tensor::{PyAllocator, PyTensor, array_from_dlpack},
     };
 

@@ -13,6 +13,7 @@ use super::{
     imported,
     interpreter::{detach, enter},
     options::download_request,
+    session::PySession,
 };
 use crate::{
     ErrorKind, Source,
@@ -32,6 +33,13 @@ pub fn resolved(resolved: &Bound<'_, PyAny>, directly: bool) -> PyResult<Source>
 /// A path, a buffer, a binary file, or a URL, which this fetches.
 pub fn any(source: &Bound<'_, PyAny>) -> PyResult<Source> {
     resolved(&imported!(source.py(), "corten._source", "resolve")?.call1((source,))?, false)
+}
+
+/// The model of a session that was loaded from memory.
+#[pyfunction]
+pub fn model_bytes<'py>(session: &Bound<'py, PySession>) -> PyResult<Option<Bound<'py, PyBytes>>> {
+    let (py, core) = (session.py(), &session.get().core);
+    enter(py, || Ok(detach(py, || core.model()?.bytes())?.map(|bytes| PyBytes::new(py, &bytes))))
 }
 
 /// Fetch a model and its external weights into the cache, unless they are there, and return the model's path.

@@ -88,6 +88,20 @@ def overridden(ort):
     )
 
 
+def with_providers(*arguments):
+    def program(ort):
+        (session := ort.InferenceSession(TWO)).set_providers(*arguments)
+        return session.get_providers(), session.run(None, BOTH)
+
+    return program
+
+
+def with_a_stale_binding(ort):
+    binding = (session := ort.InferenceSession(TWO)).io_binding()
+    session.set_providers(["CPUExecutionProvider"])
+    session.run_with_iobinding(binding)
+
+
 def describe(value):
     return (
         value.shape(),
@@ -148,11 +162,8 @@ RESULTS = {
     "options for the CPU": lambda ort: ort.InferenceSession(
         TWO, providers=[("CPUExecutionProvider", {"arena_extend_strategy": "kSameAsRequested"})]
     ).get_provider_options(),
-    "set_providers": lambda ort: (
-        session := ort.InferenceSession(TWO),
-        session.set_providers(["CPUExecutionProvider"], [{}]),
-        session.run(None, BOTH),
-    )[2],
+    "set_providers": with_providers(["CPUExecutionProvider"], [{}]),
+    "setting a missing provider": with_providers(["CUDAExecutionProvider"]),
     "defaults": lambda ort: [
         int(it) if hasattr(it, "value") else it
         for name in sorted(compat._options._DEFAULTS)
@@ -188,6 +199,14 @@ SAME_TEXT = {
     "no such kernel": lambda ort: ort.InferenceSession(models.unary("Acos", np.float64)),
     "a number for a model": lambda ort: ort.InferenceSession(3),
     "no such entry": lambda ort: ort.SessionOptions().get_session_config_entry("x"),
+    "setting a misspelt provider": with_providers(
+        ["CudaExecutionProvider", "CPUExecutionProvider"]
+    ),
+    "setting too many options": with_providers(["CPUExecutionProvider"], [{}, {}]),
+    "a misspelt provider and no fallback": lambda ort: ort.InferenceSession(
+        TWO, providers=["Foo"], enable_fallback=False
+    ),
+    "a binding of another session": with_a_stale_binding,
     "no bound output": lambda ort: (session := ort.InferenceSession(TWO)).run_with_iobinding(
         session.io_binding()
     ),
@@ -264,6 +283,64 @@ def test_the_originals_wrong_results_stay_fixed():
         run(None, {"x": [1.9]}, model=models.gather())(compat)
 
 
+def bind_sum(value):
+    binding = (session := compat.InferenceSession(TWO)).io_binding()
+    binding.bind_cpu_input("a", A)
+    binding.bind_cpu_input("b", B)
+    binding.bind_ortvalue_output("sum", value)
+    return session, binding
+
+
+WRAPPERS = {
+    "numpy": compat.OrtValue.ortvalue_from_numpy,
+    "dlpack": compat.OrtValue.from_dlpack,
+    "typed": lambda it: compat.OrtValue.ortvalue_from_numpy_with_onnx_type(it, 1),
+}
+
+
+@pytest.mark.parametrize("wrap", WRAPPERS.values(), ids=WRAPPERS)
+@pytest.mark.parametrize("part", [np.s_[:2], np.s_[::2], np.s_[:1:-1]], ids=str)
+def test_a_bound_output_is_filled_or_refused(wrap, part):
+    target = np.zeros(4, "f4")[part]
+    session, binding = bind_sum(value := wrap(target))
+    session.run_with_iobinding(binding)
+    assert target.tolist() == value.numpy().tolist() == [11, 22]
+    target[:] = 0
+    binding.bind_output("sum")
+    session.run_with_iobinding(binding)
+    assert not target.any()
+    target.flags.writeable = False
+    with pytest.raises(RuntimeError, match="read-only"):
+        bind_sum(wrap(target))
+
+
+@pytest.mark.parametrize(
+    "target", [np.zeros(2, ">f4"), np.zeros(9, "u1")[1:].view("f4")], ids=["swapped", "unaligned"]
+)
+def test_a_bound_output_of_another_layout_is_filled(target):
+    session, binding = bind_sum(compat.OrtValue.ortvalue_from_numpy(target))
+    session.run_with_iobinding(binding)
+    assert target.tolist() == [11, 22]
+
+
+def test_a_model_from_bytes_is_held_once(tmp_path):
+    (tmp_path / "m.onnx").write_bytes(models.dense(models.rows(2048, 4096)))
+    code = """
+        import ctypes, corten.compat
+        feed, _ = {"x": models.rows(1, 2048)}, corten.Session(models.relu())
+        before, session = megabytes(), corten.compat.InferenceSession(open("m.onnx", "rb").read())
+        [expected] = session.run(None, feed)
+        ctypes.CDLL(None).malloc_trim(0)
+        assert megabytes() - before < 32 * 1.5
+        assert len(pickle.dumps(session)) < 33 << 20
+        assert session._model_bytes == open("m.onnx", "rb").read()
+        session._model_bytes = None
+        session.set_providers(["CPUExecutionProvider"])
+        assert np.array_equal(session.run(None, feed)[0], expected)
+    """
+    child.run(code, cwd=tmp_path)
+
+
 class Counting(compat.InferenceSession):
     def __init__(self, model, name):
         super().__init__(model, providers=["CPUExecutionProvider"])
@@ -308,6 +385,23 @@ def test_install_serves_every_way_to_import(tmp_path):
         cwd=tmp_path,
         quiet=False,
     )
+
+
+def test_a_tool_that_needs_microsofts_extension_works(tmp_path):
+    (tmp_path / "m.onnx").write_bytes(models.dense(models.rows(64, 16)))
+    code = """
+        import corten.compat, onnx
+        corten.compat.install()
+        import onnxruntime
+        from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+        (quantizer := MatMulNBitsQuantizer(onnx.load("m.onnx"), block_size=32)).process()
+        model, x = quantizer.model.model.SerializeToString(), models.rows(4, 64, 1)
+        assert corten.inspect(model).model_info().op_histogram == {"MatMulNBits": 1}
+        assert onnxruntime.InferenceSession is corten.compat.InferenceSession
+        [y], exact = onnxruntime.InferenceSession(model).run(None, {"x": x}), x @ models.rows(64, 16)
+        assert np.linalg.norm(y - exact) < 0.2 * np.linalg.norm(exact)
+    """
+    child.run(code, cwd=tmp_path, quiet=False)
 
 
 def test_installing_too_late_is_an_error():

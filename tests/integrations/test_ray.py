@@ -2,7 +2,9 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
+from ray.data.block import BlockAccessor
 
 import corten
 import isolated
@@ -50,6 +52,16 @@ def test_a_model_of_one_row_runs_on_each():
     np.testing.assert_array_equal(Predictor(models.identity(shape=[1, 4]))({"x": x})["y"], x)
 
 
+def test_tensors_keep_their_shape_in_an_arrow_batch():
+    x, ragged = models.rows(2, 6).reshape(2, 2, 3), objects(models.rows(n, 3) for n in (1, 2))
+    block = BlockAccessor.batch_to_block({"rays": x, "ragged": ragged})
+    block = block.append_column("arrows", pa.FixedShapeTensorArray.from_numpy_ndarray(x))
+    for name, rows in [("rays", x), ("arrows", x), ("ragged", ragged)]:
+        predictor = Predictor(models.identity(shape=["rows", "length", 3]), inputs={"x": name})
+        got = predictor(pa.concat_tables([block, block]))["y"]
+        assert [row.tolist() for row in got] == [row.tolist() for row in rows] * 2
+
+
 def test_mistakes_are_named():
     predictor = Predictor(models.relu())
     with pytest.raises(corten.InputError, match="needs the column 'x'"):
@@ -69,9 +81,9 @@ def test_no_row_is_lost_or_doubled_when_an_actor_dies(tmp_path):
 def test_the_example_scores_a_parquet_folder(tmp_path):
     (model := tmp_path / "m.onnx").write_bytes(models.small_mlp())
     (tmp_path / "in").mkdir()
-    x = models.rows(300, 32)
+    x, region = models.rows(300, 32), pd.Categorical(["north", None, "south", "west"] * 75)
     for part in range(3):
-        pd.DataFrame({"id": range(300), "x": list(x)})[part::3].to_parquet(
+        pd.DataFrame({"id": range(300), "x": list(x), "region": region})[part::3].to_parquet(
             tmp_path / "in" / f"{part}.parquet"
         )
     isolated.python(
@@ -81,4 +93,5 @@ def test_the_example_scores_a_parquet_folder(tmp_path):
         tmp_path / "out",
     )
     scored = pd.read_parquet(tmp_path / "out").sort_values("id")
+    assert scored["region"].isna().tolist() == region.isna().tolist()
     np.testing.assert_allclose(np.stack(scored["y"]), corten.Session(model).run(x)["y"], atol=1e-5)

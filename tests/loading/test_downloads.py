@@ -4,6 +4,7 @@ import ssl
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import onnx
 import pytest
 import trustme
@@ -12,11 +13,11 @@ import child
 import corten
 import models
 import peer
-import real_models
 import web
 
 MODEL, ROW = models.mlp(32, 256, 1), {"x": models.rows(1, 32)}
 HALF = len(MODEL) // 2
+POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:%b\nsize 128\n" % (b"0" * 64)
 
 
 @pytest.fixture
@@ -25,6 +26,19 @@ def server():
         server.routes["/m.onnx"] = MODEL
         server.model = f"{server.url}/m.onnx"
         yield server
+
+
+@pytest.fixture
+def weights(server, tmp_path):
+    """The server's model keeps these in "/w.bin"."""
+    path = models.save_with_external_weights(MODEL, tmp_path / "m.onnx", "w.bin")
+    server.routes["/m.onnx"] = path.read_bytes()
+    server.routes["/w.bin"] = (tmp_path / "w.bin").read_bytes()
+    return server.routes["/w.bin"]
+
+
+def sha256(content):
+    return hashlib.sha256(content).hexdigest()
 
 
 def files(folder):
@@ -67,11 +81,103 @@ def test_a_checksum_is_held_against_the_download_and_the_cached_file(server, cac
     with pytest.raises(corten.DownloadError, match="sha256 is"):
         corten.download(server.model, sha256="0" * 64)
     assert files(cache) == []
-    right = hashlib.sha256(MODEL).hexdigest().upper()
+    right = sha256(MODEL).upper()
     corten.download(server.model, sha256=right).write_bytes(models.relu())
     assert corten.download(server.model, sha256=right).read_bytes() == MODEL
     with pytest.raises(corten.ConfigError, match="64 hexadecimal"):
         corten.download(server.model, sha256="abc")
+
+
+@pytest.mark.parametrize("first", [{"sha256": sha256(MODEL)}, {}], ids=["checked", "unchecked"])
+def test_a_newly_signed_url_finds_the_file_by_its_checksum(server, cache, first):
+    path = corten.download(f"{server.model}?key=1", **first)
+    assert corten.download(f"{server.model}?key=2", sha256=sha256(MODEL)) == path
+    assert corten.download(f"{server.model}?key=1") == path
+    assert (len(server.requests), files(cache).count("m.onnx")) == (1, 1)
+    server.routes["/m.onnx"] = other = models.relu()
+    assert corten.download(f"{server.model}?key=3", sha256=sha256(other)).read_bytes() == other
+    assert corten.download(f"{server.url}/moved.onnx", sha256=sha256(other)).read_bytes() == other
+
+
+def test_a_checksum_does_not_vouch_for_weights_elsewhere(server, weights):
+    def fetched(end):
+        path = corten.download(server.url + end, sha256=sha256(server.routes["/m.onnx"]))
+        return path.with_name("w.bin").read_bytes()
+
+    assert fetched("/m.onnx?version=1&X-Amz-Signature=a&se=1") == weights
+    server.routes["/w.bin"] = server.routes["/tuned/w.bin"] = tuned = weights[::-1]
+    server.routes["/tuned/m.onnx"] = server.routes["/m.onnx"]
+    assert fetched("/m.onnx?X-Amz-Signature=b&version=1&se=2") == weights
+    assert fetched("/m.onnx?version=2&X-Amz-Signature=c") == tuned
+    assert fetched("/tuned/m.onnx?version=1") == tuned
+
+
+def test_workers_with_their_own_signatures_fetch_once(server):
+    server.routes["/m.onnx"] = lambda it: (time.sleep(0.2), it.reply(MODEL))
+    urls = [f"{server.model}?sig={worker}" for worker in range(4)]
+    with ThreadPoolExecutor(4) as pool:
+        paths = set(pool.map(lambda url: corten.download(url, sha256=sha256(MODEL)), urls))
+    assert (len(paths), len(server.requests)) == (1, 1)
+
+
+@pytest.mark.parametrize(
+    ("impostor", "message"),
+    [
+        (POINTER, "Git LFS pointer"),
+        (b"\n<!doctype html>" + b"<p>Sign in" * 10_000, "sign-in page"),
+        (b'{"error": "try later"}', "JSON document"),
+        (bytes(1000), "cut short"),
+        (b"", "cut short"),
+    ],
+    ids=["pointer", "page", "error", "part", "nothing"],
+)
+def test_what_is_not_the_weights_is_never_cached(server, cache, weights, impostor, message):
+    server.routes["/w.bin"] = impostor
+    with pytest.raises(corten.ModelError, match=rf'its weights "w\.bin" .*{message}'):
+        corten.download(server.model)
+    assert files(cache) == []
+    server.routes["/w.bin"] = weights
+    # As an earlier release would have left it.
+    corten.download(server.model).with_name("w.bin").write_bytes(impostor)
+    assert corten.download(server.model).with_name("w.bin").read_bytes() == weights
+
+
+def test_weights_of_a_pointers_size_or_a_pages_looks(server, tmp_path):
+    model = models.dense(np.zeros((len(POINTER) // 4, 1)))
+    path = models.save_with_external_weights(model, tmp_path / "m.onnx", "w.bin")
+    assert (tmp_path / "w.bin").stat().st_size == len(POINTER)
+    server.routes.update({"/m.onnx": path.read_bytes(), "/w.bin": POINTER})
+    with pytest.raises(corten.ModelError, match="Git LFS pointer"):
+        corten.download(server.model)
+    server.routes["/w.bin"] = odd = b"<" * len(POINTER)
+    assert corten.download(server.model).with_name("w.bin").read_bytes() == odd
+
+
+def test_only_a_compressed_reply_is_refused_for_its_encoding(server):
+    for coding in ("", "Identity", "aws-chunked", "identity, AWS-chunked", "utf-8"):
+        server.routes["/m.onnx"] = lambda it, how=coding: it.reply(MODEL, Content_Encoding=how)
+        assert corten.download(server.model, refresh=True).read_bytes() == MODEL
+    server.routes["/m.onnx"] = lambda it: it.reply(MODEL, Content_Encoding="aws-chunked, GZip")
+    with pytest.raises(corten.DownloadError, match='encoded as "GZip"'):
+        corten.download(server.model, refresh=True)
+
+
+@pytest.mark.parametrize(
+    ("tag", "checksum", "has_length"), [('"1"', None, True), (None, sha256(MODEL), False)]
+)
+def test_drops_do_not_count_while_there_is_progress(server, tag, checksum, has_length):
+    size, step = len(MODEL), len(MODEL) // 5 + 1
+
+    def a_fifth(request):
+        if not (asked := request.headers["Range"]):
+            return request.reply(MODEL[:step], Content_Length=size, ETag=tag)
+        start = int(asked.removeprefix("bytes=").removesuffix("-"))
+        length, part = size - start if has_length else None, f"bytes {start}-{size - 1}/{size}"
+        request.reply(MODEL[start : start + step], 206, Content_Length=length, Content_Range=part)
+
+    server.routes["/m.onnx"] = a_fifth
+    assert corten.download(server.model, sha256=checksum).read_bytes() == MODEL
+    assert len(server.requests) == 5
 
 
 def test_a_damaged_entry_is_fetched_again(server):
@@ -197,8 +303,12 @@ def test_the_proxy_of_the_scheme_is_used_unless_the_host_is_exempt(server, monke
         assert corten.download(server.model).read_bytes() == MODEL
         monkeypatch.setenv("http_proxy", proxy.url)
         assert corten.download(server.model, refresh=True).read_bytes() == models.relu()
-        monkeypatch.setenv("no_proxy", "127.0.0.1")
-        assert corten.download(server.model, refresh=True).read_bytes() == MODEL
+        monkeypatch.setenv("NO_PROXY", "*")
+        for exempt in ("127.0.0.1", "127.0.0.0/8", "a.test 127.0.0.0/31", ""):
+            monkeypatch.setenv("no_proxy", exempt)
+            assert corten.download(server.model, refresh=True).read_bytes() == MODEL
+        monkeypatch.setenv("no_proxy", "127.0.0.2/31")
+        assert corten.download(server.model, refresh=True).read_bytes() == models.relu()
 
 
 def test_several_processes_fetch_once(server):
@@ -232,12 +342,3 @@ def test_a_bar_shows_only_on_a_terminal(server):
             print("100%" in sys.stderr.getvalue())
     """)
     assert shown.split() == ["False", "True"]
-
-
-def test_minilm_loads_from_its_url():
-    session = corten.Session(
-        f"https://huggingface.co/{real_models.MINILM}/resolve/main/onnx/model.onnx"
-    )
-    [ours] = session.run(real_models.tokens(8)).values()
-    [theirs] = peer.outputs(real_models.path("MiniLM"), real_models.tokens(8)).values()
-    peer.assert_close(ours, theirs)

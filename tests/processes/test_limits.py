@@ -29,6 +29,14 @@ def room(spare):
     finally:
         resource.setrlimit(resource.RLIMIT_AS, before)
 
+@contextlib.contextmanager
+def must_raise(*kinds):
+    try:
+        yield
+    except kinds:
+        return
+    raise AssertionError("no error came")
+
 def key(number, size):
     digits = [size >> shift & 127 for shift in range(0, size.bit_length() or 1, 7)]
     return bytes([number << 3 | 2, *(digit | 128 for digit in digits[:-1]), digits[-1]])
@@ -48,8 +56,11 @@ def wide(count):
     ends = [[tensor(f"{side}{n}", shape=["batch"]) for n in range(count)] for side in "xy"]
     return build([node("Neg", [f"x{n}"], [f"y{n}"]) for n in range(count)], *ends)
 
-async def together(runner, requests):
-    return await asyncio.gather(*map(runner.run_async, requests))
+def merge(batcher):
+    async def main():
+        return await asyncio.gather(*map(batcher.run_async, rows))
+    rows = models.rows(2, 1)[:, None]
+    assert [answer["y"][0, -1] for answer in asyncio.run(main())] == list(rows.flat)
 """
 )
 
@@ -60,6 +71,7 @@ def run(code, **options):
 
 TEXT = "s = load(models.identity(object))"
 NUMBERS = "s = load(models.identity())"
+TWO_ROWS = "b = corten.Batcher(load(repeater(10_000_000)), max_batch_size=2, max_delay=5)"
 # What to make first, what to do with it, and the spare megabytes to do that in.
 SHORTAGES = {
     "an object array": (f"{TEXT}; x = np.full(4_000_000, 'a', object)", "s.run(x)", [10]),
@@ -79,24 +91,13 @@ SHORTAGES = {
     "ZipMap rows": (
         "s = load(models.zipmap(list(range(1000)))); x = np.ones((2000, 1000), 'f4')",
         "s.run(x, ['maps'])",
-        range(20, 80, 4),
+        range(20, 56, 3),
     ),
     "positional inputs": (f"{NUMBERS}; x = [0.0] * 10_000_000", "s.run(x)", [10]),
-    "many output names": (NUMBERS, "s.run(np.ones(1, 'f4'), ['y'] * 5_000_000)", [50]),
     "a long name": (f"{NUMBERS}; x = {{'a' * 50_000_000: 1}}", "s.run(x)", [10, 125]),
     "many nodes": ("m = with_graph(field(1) * 2_000_000)", "corten.inspect(m)", [50]),
     "a long name in a model": (
         "m = models.relu() + field(2, bytes(50_000_000))",
-        "corten.inspect(m)",
-        [10],
-    ),
-    "many axes in a weight": (
-        "m = with_graph(field(5, field(1, bytes(20_000_000))))",
-        "corten.inspect(m)",
-        [10],
-    ),
-    "a long list in an attribute": (
-        "m = with_graph(field(1, field(5, field(8, bytes(20_000_000)))))",
         "corten.inspect(m)",
         [10],
     ),
@@ -122,11 +123,7 @@ SHORTAGES = {
         "s.config",
         [10],
     ),
-    "a Batcher's trial": (
-        "b = corten.Batcher(load(repeater(10_000_000)), max_batch_size=2, max_delay=5)",
-        "asyncio.run(together(b, models.rows(2, 1)[:, None]))",
-        [450, 550, 650],
-    ),
+    "a Batcher's run": (TWO_ROWS, "merge(b)", [30]),
     "a profile's results": (
         "s = load(models.counter(), profiling=True); [s.run({'n': 2000}) for _ in range(15)]",
         "s.profiling_results()",
@@ -140,20 +137,54 @@ def test_the_process_outlives_a_shortage_of_memory(before, action, spares, tmp_p
     code = f"""
         {before}
         for spare in {spares}:
-            with contextlib.suppress(corten.Error, MemoryError), room(spare):
+            with must_raise(corten.Error, MemoryError), room(spare):
                 {action}
         assert load(models.gather()).run({{"x": [1]}})["y"] == 20
     """
     run(code, cwd=tmp_path, quiet=False)
 
 
+# The same, for what must succeed in that room.
+THRIFTY = {
+    "many output names": (
+        f"{NUMBERS}; names = ['y'] * 5_000_000",
+        "assert s.run(np.ones(1, 'f4'), names) == {'y': 1}",
+        [10],
+    ),
+    "many axes in a weight": (
+        "m = with_graph(field(5, field(1, bytes(20_000_000))))",
+        "assert corten.inspect(m).model_info().node_count == 1",
+        [10],
+    ),
+    "a long list in an attribute": (
+        "m = with_graph(field(1, field(5, field(8, bytes(20_000_000)))))",
+        "assert corten.inspect(m).model_info().node_count == 2",
+        [10],
+    ),
+    "a Batcher whose trial has no room": (TWO_ROWS, "merge(b)", [450, 550, 650]),
+}
+
+
+@pytest.mark.parametrize(("before", "action", "spares"), THRIFTY.values(), ids=THRIFTY)
+def test_some_large_jobs_need_little_memory(before, action, spares):
+    code = f"""
+        {before}
+        for spare in {spares}:
+            with room(spare):
+                {action}
+    """
+    run(code, quiet=False)
+
+
 def test_a_shortage_of_memory_does_not_end_merging():
     run("""
         session = load(repeater(10_000_000), memory_pool=False)
-        batcher = corten.Batcher(session, max_batch_size=2, max_delay=5)
-        with contextlib.suppress(corten.RunError), room(200):
-            asyncio.run(together(batcher, models.rows(2, 1)[:, None]))
-        assert not batcher.stats().merging_off
+        batcher = corten.Batcher(session, max_batch_size=2, max_delay=5, verify=False)
+        with room(140):
+            merge(batcher)
+        assert batcher.stats().batches == 2, "there was room to merge"
+        merge(batcher)
+        assert (batcher.stats().batches, batcher.stats().merging_off) == (3, None)
     """)
 
 
@@ -177,12 +208,13 @@ def test_a_shortage_of_memory_is_not_blamed_on_the_text():
 )
 def test_threads_that_cannot_start_give_an_error(start):
     child.run(f"""
-        import contextlib, resource
+        import resource
         model = models.relu()
         resource.setrlimit(resource.RLIMIT_AS, (int(megabytes("VmSize") + 150) << 20,) * 2)
         signal.alarm(2)
-        with contextlib.suppress(corten.Error):
+        def start():
             {start}
+        assert "thread" in str(error := raises(corten.Error, start)), error
     """)
 
 
@@ -204,7 +236,7 @@ def test_many_empty_lists_do_not_hang():
     run(f"""
         {NUMBERS}
         signal.alarm(2)
-        with contextlib.suppress(corten.InputError):
+        with must_raise(corten.InputError), room(100):
             s.run({{"x": [[[[]] * 4096] * 4096] * 4096}})
     """)
 

@@ -47,7 +47,9 @@ def test_a_busy_thread_gets_turns_beside_runs_that_keep_the_gil():
 
     thread = threading.Thread(target=other)
     thread.start()
-    while thread.is_alive():
+    # Each turn waits for one switch interval, so all of them take a tenth of a second.
+    deadline = time.monotonic() + 3
+    while thread.is_alive() and time.monotonic() < deadline:
         session.run(row)
     assert len(turns) == 20
 

@@ -255,5 +255,7 @@ def test_a_file_rewritten_during_loads_never_crashes(tmp_path):
             except corten.ModelError:
                 time.sleep(0.001)
         done.set()
+        writer.join()
+        assert corten.Session("model.onnx").input_names == ["x"]
     """
     child.run(code, cwd=tmp_path)

@@ -140,20 +140,19 @@ def test_a_bad_out_is_refused(out, message):
 
 def test_runs_leak_nothing():
     child.run("""
-        cases = [(corten.Session(model), inputs) for model, inputs in [
+        good = [(corten.Session(model), inputs) for model, inputs in [
             (models.small_mlp(), {"x": models.rows(1, 32)}),
             (models.small_mlp(), {"x": [[0.5] * 32]}),
             (models.zipmap(["a", "b"]), {"x": models.rows(2, 2)}),
             (models.identity(object), {"x": ["a long enough string to be on the heap"]}),
-            (models.gather(), {"x": [9]}),
-            (models.gather(), {"x": [0.5]}),
         ]]
+        gather = corten.Session(models.gather())
         def churn(times):
-            for session, inputs in cases * times:
-                try:
+            for _ in range(times):
+                for session, inputs in good:
                     session.run(inputs, timeout=60)
-                except corten.Error:
-                    pass
+                raises(corten.RunError, gather.run, {"x": [9]}, timeout=60)
+                raises(corten.InputError, gather.run, {"x": [0.5]}, timeout=60)
             return megabytes()
         assert -churn(5_000) + churn(40_000) < 1.5
     """)

@@ -16,6 +16,8 @@ class IOBinding:
         self._dtypes = {end.name: end.dtype for end in self._session.inputs if end.kind == "tensor"}
         self._has_outputs = False
         self._results: dict[str, Any] = {}
+        # The caller's arrays that the engine cannot write itself, to fill after each run.
+        self._copies: dict[str, Any] = {}
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
         given, wanted = getattr(arr_on_cpu, "dtype", None), self._dtypes.get(name)
@@ -63,7 +65,12 @@ class IOBinding:
             self._bind_output(self._native.bind_output, name, target)
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
+        array = ortvalue._copied_array()
+        if array is not None and not array.flags.writeable:
+            raise RuntimeError(f"Error when binding output: the array for {name!r} is read-only")
         self._bind_output(self._native.bind_output, name, ortvalue._value)
+        if array is not None:
+            self._copies[name] = array
 
     def _bind_output(self, bind: Any, name: str, where: object) -> None:
         try:
@@ -71,6 +78,7 @@ class IOBinding:
         except InputError as error:
             raise RuntimeError(f"Error when binding output: {error}") from None
         self._has_outputs = True
+        self._copies.pop(name, None)
 
     def _run(self, options: RunOptions | None) -> None:
         if not self._has_outputs:
@@ -79,6 +87,8 @@ class IOBinding:
             self._results = self._native.run(options=options._native if options else None)
         except Error as error:
             raise RuntimeError(f"Error in execution: {error}") from None
+        for name in self._copies:
+            self._copies[name][...] = self._results[name].numpy()
 
     def get_outputs(self) -> list[OrtValue]:
         return [OrtValue(value) for value in self._results.values()]
@@ -95,7 +105,7 @@ class IOBinding:
 
     def clear_binding_outputs(self) -> None:
         self._native.clear_outputs()
-        self._has_outputs, self._results = False, {}
+        self._has_outputs, self._results, self._copies = False, {}, {}
 
     def synchronize_inputs(self) -> None:
         self._native.synchronize()

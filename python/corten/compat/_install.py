@@ -12,6 +12,7 @@ from typing import Any
 from .._builder import Kernels, Precision
 from .._corten import check_options
 from .._errors import ConfigError
+from .._imports import without_fork
 from ._options import SESSION_DEFAULTS
 from .capi import onnxruntime_pybind11_state as exceptions
 
@@ -50,7 +51,7 @@ def _take_the_name() -> None:
         sources = (exceptions, api)
         source = next((it for it in sources if name in vars(it)), None)
         if source is None and not name.startswith("__"):
-            source = _real_state(*capi_folders)
+            source = without_fork(lambda: _real_state(*capi_folders))
         return getattr(source or api, name)
 
     package = _add(_NAME, functools.partial(getattr, api), folders)
@@ -79,7 +80,11 @@ def _add(name: str, find: Callable[[str], Any] | None, folders: list[str] | None
 def _real_state(*folders: str) -> ModuleType | None:
     """Microsoft's extension, whose tools need some functions that are not about inference."""
     spec = PathFinder.find_spec(_STATE, folders)
-    return importlib.util.module_from_spec(spec) if spec else None
+    if spec is None or spec.loader is None:
+        return None
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
 
 
 class _Metadata:

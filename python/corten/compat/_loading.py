@@ -7,7 +7,7 @@ from typing import Any
 
 from .._corten import Session, available_providers
 from .._errors import ConfigError, ModelError, ModelNotFound, ProviderError
-from ._engine import get_available_providers
+from ._engine import get_all_providers, get_available_providers
 from .capi import onnxruntime_pybind11_state as state
 
 CPU = "CPUExecutionProvider"
@@ -18,16 +18,23 @@ Providers = Sequence[str | tuple[str, Mapping[str, Any]]]
 
 
 def options_by_provider(
-    providers: Providers | None, options: Sequence[Mapping[str, Any]] | None
+    providers: Providers | None, options: Sequence[Mapping[str, Any]] | None, strict: bool
 ) -> dict[str, dict[str, str]]:
+    """With `strict`, a mistake is an error. The original overlooks one only as it falls back."""
     providers = [providers] if isinstance(providers, str) else list(providers or ())
     if options is not None and providers and len(options) != len(providers):
+        if strict:
+            raise ValueError(
+                "'providers' and 'provider_options' should be the same length if both are given."
+            )
         warnings.warn("provider_options is ignored: it is not as long as providers", stacklevel=4)
         options = None
     chosen: dict[str, dict[str, str]] = {}
     for index, provider in enumerate(providers):
         given = options[index] if options else {}
         name, given = (provider, given) if isinstance(provider, str) else provider
+        if strict and name not in get_all_providers() and not _is_present(name):
+            raise RuntimeError(f"Unknown Provider Type: {name}")
         chosen.setdefault(name, {key: _text(value) for key, value in (given or {}).items()})
     return chosen
 
@@ -53,8 +60,12 @@ def load(
     return session, [*dict.fromkeys([*names, CPU])]
 
 
+def _is_present(name: str) -> bool:
+    return name in get_available_providers() or name in available_providers()
+
+
 def _is_available(name: str) -> bool:
-    if name in get_available_providers() or name in available_providers():
+    if _is_present(name):
         return True
     warnings.warn(
         f"Specified provider '{name}' is not in available provider names."

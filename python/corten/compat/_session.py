@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from .._corten import CompatSession, Session
+from .._corten import CompatSession, Session, model_bytes
 from .._errors import Error, InputError, RunTerminated
 from .._imports import load
 from . import _loading
@@ -31,28 +31,47 @@ class InferenceSession(CompatSession):
         **kwargs: Any,
     ) -> None:
         self._model_path: str | None = None
-        self._model_bytes: bytes | None = None
+        source: str | bytes
         if isinstance(path_or_bytes, str | os.PathLike):
-            self._model_path = os.fspath(path_or_bytes)
+            source = self._model_path = os.fspath(path_or_bytes)
         elif isinstance(path_or_bytes, bytes | bytearray | memoryview):
-            self._model_bytes = bytes(path_or_bytes)
+            source = bytes(path_or_bytes)
         else:
             raise TypeError(f"Unable to load from type '{type(path_or_bytes)}'")
         self._sess_options = SessionOptions() if sess_options is None else sess_options
         self._enable_fallback = bool(kwargs.get("enable_fallback", True))
         self._disabled_optimizers = ";".join(kwargs.get("disabled_optimizers") or ())
-        self.set_providers(providers or self._sess_options._providers, provider_options)
+        providers = providers or self._sess_options._providers
+        self._load_source(source, providers, provider_options, strict=not self._enable_fallback)
+
+    @property
+    def _model_bytes(self) -> bytes | None:
+        """The session has the model, on disk if it is large, so no copy is kept here."""
+        return model_bytes(self._session) if self._model_path is None else None
+
+    @_model_bytes.setter
+    def _model_bytes(self, _value: object) -> None:
+        """Programs clear it, to free the original's copy."""
 
     def set_providers(
         self, providers: _loading.Providers | None = None, provider_options: ProviderOptions = None
     ) -> None:
         """Load the model again, on these providers."""
+        source = self._model_path or self._model_bytes
+        self._load_source(source, providers, provider_options, strict=True)
+
+    def _load_source(
+        self,
+        source: str | bytes | None,
+        providers: _loading.Providers | None,
+        provider_options: ProviderOptions,
+        strict: bool,
+    ) -> None:
         keywords = self._sess_options._keywords()
         if self._disabled_optimizers:
             disabled = {"optimization.disable_specified_optimizers": self._disabled_optimizers}
             keywords["config_entries"] = {**keywords["config_entries"], **disabled}
-        wanted = _loading.options_by_provider(providers, provider_options)
-        source = self._model_bytes if self._model_path is None else self._model_path
+        wanted = _loading.options_by_provider(providers, provider_options, strict)
         session, self._providers = _loading.load(source, keywords, wanted, self._enable_fallback)
         self._provider_options = {
             name: {} if name == _loading.CPU else wanted[name] for name in self._providers
@@ -126,6 +145,8 @@ class InferenceSession(CompatSession):
     def run_with_iobinding(
         self, iobinding: IOBinding, run_options: RunOptions | None = None
     ) -> None:
+        if iobinding._session is not self._session:
+            raise ValueError("IOBinding must be used with the session that created it.")
         iobinding._run(run_options)
 
     def get_inputs(self) -> list[NodeArg]:
@@ -165,5 +186,6 @@ class InferenceSession(CompatSession):
         return vars(self), self._session
 
     def __setstate__(self, saved: tuple[dict[str, Any], Session]) -> None:
-        vars(self).update(saved[0])
+        # Older pickles hold the model a second time.
+        vars(self).update({name: it for name, it in saved[0].items() if name != "_model_bytes"})
         self._use(saved[1])

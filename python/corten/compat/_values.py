@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._corten import Allocator, Tensor, onnx_dtype, onnx_type
+from .._imports import load
 from ._signature import tensor_type
 
 
@@ -37,18 +38,36 @@ class OrtDevice:
 class OrtValue:
     """A tensor on any device or, as the output of a run, a value of another kind."""
 
+    _origin: Any = None
+    """What the caller made it from."""
+
     def __init__(self, value: Any) -> None:
         self._value: Any = Tensor(value) if hasattr(value, "__array__") else value
 
     @classmethod
-    def ortvalue_from_numpy(
-        cls, numpy_obj: Any, device_type: str = "cpu", device_id: int = 0, vendor_id: int = -1
-    ) -> OrtValue:
-        return cls(Tensor(numpy_obj, device_name(device_type, device_id)))
+    def _over(cls, data: Any, device: str | None = None) -> "OrtValue":
+        made = cls(Tensor(data, device))
+        if made._value.device == "cpu" and not isinstance(data, Tensor):
+            made._origin = data
+        return made
+
+    def _copied_array(self) -> Any:
+        """The caller's array, if its strides or byte order made the tensor a copy of it."""
+        if self._origin is None or self._origin is self._value.numpy():
+            return None
+        array = load("corten._arrays").to_array(self._origin)
+        is_copy = array is not None and array.size and array.ctypes.data != self._value.data_ptr()
+        return array if is_copy else None
 
     @classmethod
-    def ortvalue_from_numpy_with_onnx_type(cls, data: Any, onnx_element_type: int) -> OrtValue:
-        return cls(data.view(dtype_of(onnx_element_type)))
+    def ortvalue_from_numpy(
+        cls, numpy_obj: Any, device_type: str = "cpu", device_id: int = 0, vendor_id: int = -1
+    ) -> "OrtValue":
+        return cls._over(numpy_obj, device_name(device_type, device_id))
+
+    @classmethod
+    def ortvalue_from_numpy_with_onnx_type(cls, data: Any, onnx_element_type: int) -> "OrtValue":
+        return cls._over(data.view(dtype_of(onnx_element_type)))
 
     @classmethod
     def ortvalue_from_shape_and_type(
@@ -63,8 +82,8 @@ class OrtValue:
         return cls(allocator.empty(list(shape), dtype_of(element_type)))
 
     @classmethod
-    def from_dlpack(cls, data: Any, /) -> OrtValue:
-        return cls(Tensor.from_dlpack(data))
+    def from_dlpack(cls, data: Any, /) -> "OrtValue":
+        return cls._over(data)
 
     @property
     def _tensor(self) -> Tensor:

@@ -159,7 +159,9 @@ impl Feeder {
             }
             Some(flat) => numbers::widest_array(py, &flat, element)?,
             None => {
-                let array = stacked.map_or_else(|| as_array(object), Ok)?;
+                // Suiting a table's numbers to the input would be a copy.
+                let suited_to = (self.copying != Copying::Never).then_some(element);
+                let array = stacked.map_or_else(|| as_array(object, suited_to), Ok)?;
                 if !self.as_given && !wanted.allows_shape(array.shape()) {
                     // Without this, a dtype that would be converted looks like the cause.
                     let converts =
@@ -173,7 +175,7 @@ impl Feeder {
                     self.may_copy(format_args!("{layout}{}", arrays::describe(&array)))?;
                 }
                 match array.dtype().kind() {
-                    b'O' => numbers::widest_array(py, &nested::of_objects(&array)?, element)?,
+                    b'O' => numbers::of_objects(&array, element)?,
                     _ => array,
                 }
             }
@@ -239,16 +241,16 @@ impl Feeder {
     }
 }
 
-/// `object` as a plain numpy array, sharing its memory if it can.
-pub fn as_array<'py>(object: &Bound<'py, PyAny>) -> Fed<Array<'py>> {
+/// `object` as a plain numpy array, sharing its memory if it can. A table or a column is made to suit `element`.
+pub fn as_array<'py>(object: &Bound<'py, PyAny>, element: Option<Element>) -> Fed<Array<'py>> {
     if let Some(array) = arrays::as_plain(object) {
         return Ok(array.clone());
     }
     let py = object.py();
-    let convert = if arrays::is_numpy_scalar(object) {
-        imported!(py, "numpy", "asarray")?
+    let converted = if arrays::is_numpy_scalar(object) {
+        imported!(py, "numpy", "asarray")?.call1((object,))?
     } else {
-        imported!(py, "corten._arrays", "to_array")?
+        imported!(py, "corten._arrays", "to_array")?.call1((object, element.map_or("", Element::name)))?
     };
-    arrays::as_plain(&convert.call1((object,))?).cloned().ok_or_else(|| Refusal::Got(a_type(object)))
+    arrays::as_plain(&converted).cloned().ok_or_else(|| Refusal::Got(a_type(object)))
 }

@@ -27,6 +27,11 @@ pub fn is_nesting(object: &Bound<'_, PyAny>) -> bool {
     object.is_instance_of::<PyList>() || object.is_instance_of::<PyTuple>()
 }
 
+/// Whether `leaf` is what a table puts among objects for a missing value: `None`, or `pandas.NA`.
+pub fn is_missing(leaf: &Bound<'_, PyAny>) -> bool {
+    leaf.is_none() || !arrays::is_numpy_scalar(leaf) && leaf.get_type().name().is_ok_and(|name| name == "NAType")
+}
+
 /// Flattens a scalar, or lists and tuples of them. Gives `None` if there are arrays inside, which are numpy's to stack.
 pub fn flatten<'py>(object: &Bound<'py, PyAny>) -> Fed<Option<Flat<'py>>> {
     let (mut shape, mut first) = (Vec::new(), object.clone());

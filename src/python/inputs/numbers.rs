@@ -6,7 +6,7 @@ use pyo3::{
 };
 
 use super::{
-    nested::Flat,
+    nested::{self, Flat},
     refusal::{Fed, Refusal},
 };
 use crate::{
@@ -14,6 +14,7 @@ use crate::{
     python::{
         arrays::{self, Array},
         errors::a_type,
+        imported,
     },
     value::Class,
 };
@@ -34,6 +35,17 @@ pub fn widest_array<'py>(py: Python<'py>, flat: &Flat<'py>, element: Element) ->
     }
 }
 
+/// The same for an array of objects, which is how tables give decimals, mixed columns and some missing values.
+pub fn of_objects<'py>(array: &Array<'py>, element: Element) -> Fed<Array<'py>> {
+    let (py, flat) = (array.py(), nested::of_objects(array)?);
+    if element.class() != Class::Float {
+        return widest_array(py, &flat, element);
+    }
+    let real_or_nan = |leaf: &Bound<'py, PyAny>| real(leaf).or_else(|| nested::is_missing(leaf).then_some(f64::NAN));
+    // SAFETY: the reader gives `f64`s.
+    unsafe { fill(py, &flat, Element::Float64, real_or_nan) }
+}
+
 /// # Safety
 /// `T` is the item type of `element`.
 unsafe fn fill<'py, T>(
@@ -42,17 +54,13 @@ unsafe fn fill<'py, T>(
     element: Element,
     read: impl Fn(&Bound<'py, PyAny>) -> Option<T>,
 ) -> Fed<Array<'py>> {
-    let read_numpy = |leaf: &Bound<'py, PyAny>| {
-        let is_scalar = arrays::is_numpy_scalar(leaf) || arrays::as_plain(leaf).is_some() && leaf.len().is_err();
-        read(&is_scalar.then(|| leaf.call_method0("item").ok())??)
-    };
     let write_all = |items: &mut [T]| {
         if items.len() != flat.leaves.len() {
             return Err(Refusal::Got("a list that changed while it was read".into()));
         }
         for (index, (item, leaf)) in items.iter_mut().zip(&flat.leaves).enumerate() {
             *item = read(leaf)
-                .or_else(|| read_numpy(leaf))
+                .or_else(|| read(&as_builtin(leaf, element)?))
                 .ok_or_else(|| Refusal::element(show(leaf), &flat.shape, index))?;
         }
         Ok(())
@@ -61,12 +69,34 @@ unsafe fn fill<'py, T>(
     unsafe { arrays::new_with(py, element, &flat.shape, write_all) }
 }
 
+/// A numpy scalar or a `Decimal` as Python's own number. A decimal is rounded only for a float, and never overflows.
+fn as_builtin<'py>(leaf: &Bound<'py, PyAny>, element: Element) -> Option<Bound<'py, PyAny>> {
+    if arrays::is_numpy_scalar(leaf) || arrays::as_plain(leaf).is_some() && leaf.len().is_err() {
+        return leaf.call_method0("item").ok();
+    }
+    // The float comes first, since the integer of a huge decimal would take hours to make.
+    let nearest: f64 = is_decimal(leaf).then(|| leaf.extract().ok())??;
+    if nearest.is_infinite() && !leaf.eq(nearest).ok()? {
+        None
+    } else if element.integer_range().is_some() {
+        leaf.call_method0("__int__").ok().filter(|integer| integer.eq(leaf).unwrap_or(false))
+    } else {
+        Some(PyFloat::new(leaf.py(), nearest).into_any())
+    }
+}
+
+fn is_decimal(leaf: &Bound<'_, PyAny>) -> bool {
+    imported!(leaf.py(), "decimal", "Decimal").is_ok_and(|class| leaf.is_instance(class).unwrap_or(false))
+}
+
 fn show(leaf: &Bound<'_, PyAny>) -> String {
-    let is_number = leaf.is_instance_of::<PyInt>() || leaf.is_instance_of::<PyFloat>();
+    let is_number = leaf.is_instance_of::<PyInt>() || leaf.is_instance_of::<PyFloat>() || is_decimal(leaf);
     match is_number.then(|| leaf.str()) {
+        Some(_) if leaf.extract().is_ok_and(f64::is_nan) => "nan (a missing value)".into(),
         Some(Ok(text)) if text.len().is_ok_and(|len| len <= 40) => text.to_string(),
         Some(_) => "a huge number".into(),
         None if leaf.is_none() => "None (a missing float is NaN)".into(),
+        None if nested::is_missing(leaf) => format!("the missing value {leaf}"),
         None => a_type(leaf),
     }
 }

@@ -20,7 +20,6 @@ use crate::{
     python::{
         arrays::{self, Array},
         errors::a_type,
-        imported,
     },
 };
 
@@ -28,12 +27,12 @@ const NOT_UTF8: &str = "bytes that are not UTF-8";
 const NOT_UNICODE: &str = "text with a lone surrogate";
 
 pub fn tensor(object: &Bound<'_, PyAny>) -> Fed<Value> {
-    let array = match is_literal(object).then(|| nested::flatten(object)).transpose()? {
-        Some(Some(flat)) => return of_objects(&flat),
-        // As objects, or numpy would spell out any numbers among the text.
-        Some(None) => as_array(&imported!(object.py(), "numpy", "array")?.call1((object, "O"))?)?,
-        None => as_array(object)?,
-    };
+    if is_literal(object)
+        && let Some(flat) = nested::flatten(object)?
+    {
+        return of_objects(&flat);
+    }
+    let array = as_array(object, Some(Element::String))?;
     match array.dtype().kind() {
         b'O' | b'T' => of_objects(&nested::of_objects(&array)?),
         b'S' => of_fixed_width::<u8>(&array, |bytes, text| {
@@ -80,6 +79,8 @@ fn utf8<'a>(leaf: &'a Bound<'_, PyAny>) -> Fed<&'a [u8]> {
         str::from_utf8(bytes.as_bytes()).map(str::as_bytes).map_err(|_| Refusal::Got(NOT_UTF8.into()))
     } else if leaf.extract().is_ok_and(f64::is_nan) {
         Err(Refusal::Got("a missing value (NaN)".into()))
+    } else if nested::is_missing(leaf) {
+        Err(Refusal::Got(format!("the missing value {leaf}")))
     } else {
         Err(Refusal::Got(a_type(leaf)))
     }
