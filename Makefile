@@ -29,7 +29,7 @@ test: lint
 test-gpu: export PYTHONPATH := $(abspath $(VENV))/gpu:tests
 test-gpu: $(VENV)/group-bench $(VENV)/installed
 	$(BIN)/pip install -q --upgrade --target $(VENV)/gpu 'onnxruntime-gpu[cuda,cudnn]==1.32.0'
-	CORTEN_TEST_DEVICES=cuda $(BIN)/pytest -q tests/devices/test_device_memory.py
+	CORTEN_TEST_DEVICES=cuda $(BIN)/pytest -q tests/devices --ignore tests/devices/test_providers.py
 	$(BIN)/python benches/devices.py
 
 soak: $(VENV)/group-test $(VENV)/installed

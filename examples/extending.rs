@@ -24,6 +24,7 @@ use corten::{
     },
 };
 
+/// Each run borrows a kernel mutably, so a session with operators runs one call at a time. A panic fails the run.
 struct Twice;
 
 impl Operator for Twice {

@@ -537,7 +537,7 @@ def available_providers() -> list[str]:
     """List the providers of the engine and of the installed plugins. One may lack its driver."""
 
 def devices() -> list[DeviceInfo]:
-    """List the hardware that each provider finds."""
+    """List the hardware that each provider finds. This initializes CUDA: call it after a fork."""
 
 def register_provider_library(name: str, path: _source.Path) -> None:
     """Load a plugin provider's library for good. Installed plugin packages need no such call."""

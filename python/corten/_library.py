@@ -6,7 +6,7 @@ from importlib.machinery import PathFinder
 from ._system import is_engine_file
 
 # Each of these installs a folder named `onnxruntime`, as the plain package does.
-_ACCELERATOR_BUILDS = ("gpu", "openvino", "directml", "migraphx", "rocm", "qnn", "webgpu")
+_ACCELERATOR_BUILDS = ("gpu", "openvino", "directml", "windowsml", "migraphx", "rocm", "webgpu")
 
 
 def candidates(minimum_minor: int) -> list[tuple[str, str]]:

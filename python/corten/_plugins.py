@@ -17,40 +17,63 @@ FOUND_BY_NAME: set[str] = set()
 """The providers that corten registered by itself."""
 
 _PREFIX = "onnxruntime_ep_"
+_QNN = "onnxruntime_qnn"
 _CUDA = "CUDAExecutionProvider"
 # In the order that they need each other.
 _NVIDIA_LIBRARIES = ("cudart", "nvrtc", "cublasLt", "cublas", "curand", "cufft", "cudnn")
 
 
-def prepare(providers: list[str] | None, engine_path: str) -> None:
-    """Make these providers ready. With `None`, make ready all that can be."""
-    if providers and any("CUDA" in name or "tensorrt" in name.lower() for name in providers):
+def prepare(providers: list[str]) -> None:
+    """Make these providers ready."""
+    if any(map(_uses_cuda, providers)):
         load_nvidia_libraries()
-    missing = set(providers or ()) - set(engine_info().providers)
-    if providers is None:
-        with contextlib.suppress(ProviderError):
-            _register_cuda(engine_path)
-    for package in packages() if providers is None or missing else ():
+    missing = set(providers) - set(engine_info().providers)
+    for package in packages() if missing else ():
         try:
             plugin = _import(package)
-            if providers is None or missing & set(plugin.get_ep_names()):
+            if missing & set(plugin.get_ep_names()):
                 _register(plugin)
         except ProviderError:
             # Another plugin's trouble is no reason to refuse this provider.
-            if any(package.removeprefix(_PREFIX) in name.lower() for name in missing):
+            if any(package.rpartition("_")[2] in name.lower() for name in missing):
                 raise
 
 
 def prepare_device(provider: str, engine_path: str) -> None:
-    prepare([provider], engine_path)
+    prepare([provider])
     if provider == _CUDA:
         _register_cuda(engine_path)
 
 
+def prepare_all(engine_path: str) -> None:
+    with contextlib.suppress(ProviderError):
+        _register_cuda(engine_path)
+    for name in available():
+        with contextlib.suppress(ProviderError):
+            prepare([name])
+
+
+def available() -> list[str]:
+    """Registering a library initializes its driver, and CUDA's would not survive a fork."""
+    unregistered = []
+    for package in packages():
+        with contextlib.suppress(ProviderError):
+            plugin = _import(package)
+            if _uses_cuda(name := plugin.get_ep_names()[0]):
+                unregistered.append(name)
+            else:
+                _register(plugin)
+    *others, cpu = engine_info().providers
+    return [*dict.fromkeys([*others, *unregistered, cpu])]
+
+
 def packages() -> list[str]:
-    return sorted(
-        {found.name for found in pkgutil.iter_modules() if found.name.startswith(_PREFIX)}
-    )
+    names = {found.name for found in pkgutil.iter_modules()}
+    return sorted(name for name in names if name.startswith(_PREFIX) or name == _QNN)
+
+
+def _uses_cuda(provider: str) -> bool:
+    return "CUDA" in provider or "tensorrt" in provider.lower()
 
 
 def _import(package: str) -> ModuleType:

@@ -1,20 +1,48 @@
 //! A run whose values may be on a device. The binding lasts for one run: the engine's would otherwise write into the
 //! outputs of the run before.
 
-use std::ptr;
+use std::{collections::HashMap, ptr};
 
 use ort::{AsPointer, session::RunOptions};
 
 use super::{
-    Handle, Outcome, call, default_allocator,
-    device::Memory,
+    Handle, Outcome, call, check, default_allocator,
+    device::{Memory, is_host},
     fetch,
     session::{EngineSession, RunArguments},
-    slice,
+    signature::Side,
+    slice, text,
     value::host_memory,
 };
 
+/// Which recorded graph a run is to replay.
+pub fn graph_id(options: Option<&RunOptions>) -> i32 {
+    // SAFETY: the options are live, and own the entry, which is null or a C string.
+    let entry = options.map(|it| unsafe { text((ort::api().GetRunConfigEntry)(it.ptr(), c"gpu_graph_id".as_ptr())) });
+    entry.and_then(|id| id.parse().ok()).unwrap_or(0)
+}
+
 impl EngineSession {
+    /// For each input and output, the number of the device whose nodes use it, or `None` for the CPU.
+    pub fn places(&self) -> Outcome<HashMap<String, Option<usize>>> {
+        let (api, mut places) = (ort::api(), HashMap::new());
+        for (side, describe) in
+            [(Side::Inputs, api.SessionGetMemoryInfoForInputs), (Side::Outputs, api.SessionGetMemoryInfoForOutputs)]
+        {
+            let ports = self.ports(side)?;
+            let mut memories = vec![ptr::null(); ports.len()];
+            // SAFETY: the list has a place for each port, and the session owns the descriptions.
+            unsafe {
+                check(describe(self.as_ptr(), memories.as_mut_ptr(), ports.len()))?;
+                for ((name, _), memory) in ports.into_iter().zip(memories) {
+                    let index = fetch!(MemoryInfoGetId(memory))? as usize;
+                    places.insert(name.to_string_lossy().into(), (!is_host(memory)).then_some(index));
+                }
+            }
+        }
+        Ok(places)
+    }
+
     /// Like `run`, but waits for the devices before and after, and has each new output made in its `places`. With
     /// no `places` they are made on the host, and the run heeds LoRA adapters, which a bound one ignores.
     ///
@@ -42,6 +70,7 @@ impl EngineSession {
                     false => call!(BindOutput(binding, name, value))?,
                 }
             }
+            let _turn = self.take_turn();
             call!(RunWithBinding(self.as_ptr(), options.map_or(ptr::null(), AsPointer::ptr), binding))?;
             call!(SynchronizeBoundOutputs(binding))?;
 

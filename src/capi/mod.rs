@@ -3,6 +3,7 @@
 pub mod arena;
 pub mod binding;
 pub mod device;
+pub mod domains;
 mod plain_allocator;
 pub mod provider;
 pub mod session;

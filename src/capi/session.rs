@@ -5,6 +5,7 @@ use std::{
     ffi::{CStr, c_char, c_void},
     path::Path,
     ptr,
+    sync::Mutex,
 };
 
 use ort::{
@@ -15,6 +16,7 @@ use ort::{
 };
 
 use super::{Handle, Outcome, c_path, c_string, call, fetch, slice, text, value::Value};
+use crate::{engine::replay::Replays, process::lock};
 
 /// Where the engine reads a model from.
 #[derive(Clone, Copy)]
@@ -25,6 +27,10 @@ pub enum ModelInput<'a> {
 
 pub struct EngineSession {
     handle: Handle<sys::OrtSession>,
+    /// Held by each run, if the session has Rust operators.
+    one_at_a_time: Option<Mutex<()>>,
+    /// Set if a provider replays a recorded graph.
+    pub replays: Option<Box<Replays>>,
     _builder: Builder,
 }
 
@@ -33,12 +39,14 @@ pub struct Builder {
     /// Owns what it was given, such as operator domains and loggers.
     pub options: SessionBuilder,
     pub prepacked: Option<PrepackedWeights>,
+    /// Whether the program has had `options` in its hands.
+    pub is_customized: bool,
     values: Vec<Value>,
 }
 
 impl Builder {
     pub fn new(options: SessionBuilder, prepacked: Option<PrepackedWeights>) -> Self {
-        Self { options, prepacked, values: Vec::new() }
+        Self { options, prepacked, is_customized: false, values: Vec::new() }
     }
 
     /// Has the session use `value` for an initializer, where it lies.
@@ -116,7 +124,18 @@ impl EngineSession {
             };
             Handle::new(session?, ort::api().ReleaseSession)?
         };
-        Ok(Self { handle, _builder: builder })
+        let has_operators = builder.is_customized && super::domains::may_have_operators(&builder.options);
+        Ok(Self { handle, one_at_a_time: has_operators.then(Mutex::default), replays: None, _builder: builder })
+    }
+
+    pub fn overlaps_runs(&self) -> bool {
+        self.one_at_a_time.is_none()
+    }
+
+    /// Waits until a run may begin.
+    #[inline]
+    pub(super) fn take_turn(&self) -> Option<impl Sized + '_> {
+        self.one_at_a_time.as_ref().map(lock)
     }
 
     /// The providers that were given nodes, if the session was told to record that.
@@ -140,6 +159,7 @@ impl EngineSession {
     /// Each name has a value, and all of them, with any memory they borrow, are live until this returns.
     #[inline]
     pub unsafe fn run(&self, options: Option<&ort::session::RunOptions>, arguments: &mut RunArguments) -> Outcome<()> {
+        let _turn = self.take_turn();
         // SAFETY: as the caller promised.
         unsafe {
             call!(Run(

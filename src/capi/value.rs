@@ -5,7 +5,10 @@ use std::{
     ffi::c_void,
     mem::transmute,
     ptr::{self, NonNull},
-    sync::{Arc, OnceLock},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
 use ort::{memory::MemoryInfo, sys};
@@ -13,9 +16,10 @@ use ort::{memory::MemoryInfo, sys};
 use super::{Outcome, Status, call, check, default_allocator, device::is_host, fetch, missing, slice};
 use crate::{
     ErrorKind, Result,
-    engine::{self, Device},
+    engine::{self, Device, Streams},
     error::{Blame, fail},
     process::{self, memory},
+    system,
     value::{Element, Primitive},
 };
 
@@ -23,6 +27,8 @@ use crate::{
 pub struct Value {
     pointer: NonNull<sys::OrtValue>,
     generation: u32,
+    /// Whether the engine has shared the memory with another of its values, such as a sequence.
+    has_alias: AtomicBool,
     /// Boxed, so that the common value stays small.
     more: Option<Box<More>>,
 }
@@ -30,13 +36,15 @@ pub struct Value {
 #[derive(Default)]
 struct More {
     device: Option<&'static Device>,
-    /// Keeps the memory alive, if the value does not own it.
-    keeper: Option<Arc<dyn Send + Sync>>,
-    /// Whether the keeper owns the value itself.
-    is_shared: bool,
+    /// The owner of the engine's value, if this is only another handle to it.
+    original: Option<Arc<Value>>,
+    /// They keep the memory alive, if the value does not own it.
+    keepers: Vec<Box<dyn Send + Sync>>,
+    /// Whether the session has closed whose memory pool the value is in.
+    pool_is_closed: Option<Arc<AtomicBool>>,
 }
 
-// SAFETY: a value is tied to no thread, and is changed only through `&mut`.
+// SAFETY: a value is tied to no thread, and its host memory is written only when nothing else can read it.
 unsafe impl Send for Value {}
 // SAFETY: as above.
 unsafe impl Sync for Value {}
@@ -107,6 +115,9 @@ type Wrap = unsafe extern "system" fn(
     *mut *mut sys::OrtValue,
 ) -> sys::OrtStatusPtr;
 
+/// A smaller tensor has too few whole pages to be worth giving back.
+const LEAST_DISCARDED: usize = 32 << 10;
+
 const _: () = assert!(size_of::<usize>() == size_of::<i64>(), "shapes cross to the engine without conversion");
 
 pub(super) fn host_memory() -> *const sys::OrtMemoryInfo {
@@ -125,19 +136,44 @@ impl Value {
     #[inline]
     pub(crate) unsafe fn from_raw(pointer: *mut sys::OrtValue) -> Outcome<Self> {
         let pointer = NonNull::new(pointer).ok_or_else(missing)?;
-        Ok(Self { pointer, generation: process::generation(), more: None })
+        Ok(Self { pointer, generation: process::generation(), has_alias: false.into(), more: None })
     }
 
-    /// This value, holding on to `owner`.
+    /// This value, holding on to `owner` as well as to all that it held before.
     pub fn keeping(mut self, owner: impl Send + Sync + 'static) -> Self {
-        self.more.get_or_insert_default().keeper = Some(Arc::new(owner));
+        self.more.get_or_insert_default().keepers.push(Box::new(owner));
         self
     }
 
-    /// Another handle to the same value.
+    /// Another handle to the same value. On the host it can only be read.
     pub fn share(self: &Arc<Self>) -> Self {
-        let more = More { device: self.device(), keeper: Some(self.clone()), is_shared: true };
-        Self { pointer: self.pointer, generation: self.generation, more: Some(more.into()) }
+        let more = More { device: self.device(), original: Some(self.clone()), ..More::default() };
+        Self { pointer: self.pointer, generation: self.generation, has_alias: false.into(), more: Some(more.into()) }
+    }
+
+    /// The value that this one was shared from.
+    #[inline]
+    pub(crate) fn original(&self) -> Option<&Arc<Self>> {
+        self.more.as_ref()?.original.as_ref()
+    }
+
+    /// Whether no other value has this one's memory.
+    #[inline]
+    pub(crate) fn is_exclusive(&self) -> bool {
+        self.original().is_none() && !self.has_alias.load(Relaxed)
+    }
+
+    pub(crate) fn note_alias(&self) {
+        std::iter::successors(Some(self), |value| value.original().map(Arc::as_ref))
+            .for_each(|value| value.has_alias.store(true, Relaxed));
+    }
+
+    /// Notes that a new output is in a session's memory pool, which would keep its pages even once that has closed.
+    #[inline]
+    pub(crate) fn note_pool(&mut self, is_closed: &Arc<AtomicBool>) {
+        if self.tensor().is_ok_and(|tensor| tensor.byte_len() >= LEAST_DISCARDED) {
+            self.more.get_or_insert_default().pool_is_closed = Some(is_closed.clone());
+        }
     }
 
     /// Where the value is, if not on the host.
@@ -240,6 +276,8 @@ impl Value {
             _ => return Ok(()),
         };
         let (_turn, _inside) = (place.take_turn()?, process::exit::enter_engine()?);
+        let wait = |device: &Device| device.wait(Streams::Default);
+        described(source.device().into_iter().chain(self.device()).try_for_each(wait))?;
         let (from, mut to) = (source.as_ptr().cast_const(), self.as_ptr().cast_const());
         // SAFETY: one live tensor on each side, whose sizes the engine compares. With no stream, it returns when done.
         unsafe {
@@ -266,6 +304,7 @@ impl Value {
 
     /// A sequence of one item or more. The engine makes no empty one: see `session::empty_sequence`.
     pub fn sequence(items: &[Value]) -> Result<Self> {
+        items.iter().for_each(Self::note_alias);
         Self::compose(items.iter(), sys::ONNXType::ONNX_TYPE_SEQUENCE)
     }
 
@@ -355,7 +394,14 @@ impl Drop for Value {
     #[inline]
     fn drop(&mut self) {
         // An inherited value is leaked: a thread that did not survive the fork may hold its arena's lock.
-        if self.generation == process::generation() && !self.more.as_ref().is_some_and(|more| more.is_shared) {
+        if self.generation == process::generation() && self.original().is_none() {
+            if self.more.as_ref().and_then(|more| more.pool_is_closed.as_ref()).is_some_and(|it| it.load(Relaxed))
+                && self.is_exclusive()
+                && let Ok(tensor) = self.tensor()
+            {
+                // SAFETY: the memory is this value's alone, and is not read again.
+                unsafe { system::discard_pages(tensor.data, tensor.byte_len()) }
+            }
             let _turn = self.device().map(Device::take_turn);
             // SAFETY: we own the value.
             unsafe { (ort::api().ReleaseValue)(self.as_ptr()) }

@@ -6,10 +6,10 @@ use std::{
     sync::{Mutex, MutexGuard},
 };
 
-use super::{Engine, Provider, provider};
+use super::{Engine, Provider, Streams, cuda::PrimaryContext, provider};
 use crate::{
     ErrorKind, Result,
-    capi::{self, device::Memory},
+    capi::{self, Outcome, device::Memory},
     error::{Blame, fail},
     process::{PerProcess, lock},
 };
@@ -23,6 +23,7 @@ pub struct Device {
     pub provider: String,
     pub index: usize,
     pub(crate) memory: Memory,
+    cuda: Option<PrimaryContext>,
 }
 
 static DEVICES: PerProcess<Mutex<Vec<&'static Device>>> = PerProcess::new();
@@ -36,9 +37,20 @@ impl fmt::Display for Device {
 impl Device {
     /// Splits a name such as `cuda:1` or `webgpu` into a provider and an index. Gives `None` for `cpu`.
     pub fn parse(name: &str) -> Result<Option<(Provider, usize)>> {
-        let (kind, index) = name.split_once(':').unwrap_or((name, "0"));
-        let Ok(index) = index.parse() else { fail!(Config, "a device is like \"cpu\" or \"cuda:0\", got {name:?}") };
-        Provider::new(kind, Vec::new()).map(|provider| (!provider.is_cpu()).then_some((provider, index)))
+        let named = Provider::new(name, Vec::new())?;
+        let owner = Provider { name: named.memory_owner().into(), options: Vec::new() };
+        Ok((!named.is_cpu()).then(|| (owner, named.device_id())))
+    }
+
+    /// The same as [`Self::find`], but a name with no index means the device that `providers` run on.
+    pub(crate) fn find_for(name: &str, providers: &[Provider]) -> Result<Option<&'static Device>> {
+        Self::find(&Self::with_index(name, providers)?)
+    }
+
+    fn with_index(name: &str, providers: &[Provider]) -> Result<String> {
+        let owner = Self::parse(name)?.filter(|_| !name.contains(':')).map(|(owner, _)| owner.name);
+        let provider = providers.iter().find(|provider| Some(provider.memory_owner()) == owner.as_deref());
+        Ok(provider.map_or_else(|| name.into(), |provider| format!("{name}:{}", provider.device_id())))
     }
 
     /// The device of that name.
@@ -50,15 +62,28 @@ impl Device {
         }
         let engine = super::started()?;
         engine.claim_accelerators()?;
-        let hardware = engine.hardware()?.into_iter().filter(|hardware| hardware.provider == provider);
-        let Some(memory) = hardware.filter_map(|hardware| hardware.memory).find(|memory| memory.index() == index)
-        else {
+        let hardware: Vec<_> = engine.hardware()?.into_iter().filter(|it| it.provider == provider).collect();
+        let Some(memory) = hardware.iter().filter_map(|it| it.memory).find(|memory| memory.index() == index) else {
             engine.require(&provider)?;
+            if hardware.is_empty() {
+                fail!(
+                    Provider,
+                    "there is no device {name:?}: the engine lists no hardware for {provider}. Either none is visible, \
+                     or the engine cannot discover it, as on Jetson and under WSL. A session may still run there, on \
+                     arrays in host memory and with the default allocator"
+                );
+            }
             fail!(Provider, "there is no device {name:?}: {provider} has no memory of its own with that number");
         };
-        let device = Box::leak(Box::new(Device { provider, index, memory }));
+        let cuda = (provider == provider::CUDA).then(PrimaryContext::default);
+        let device = Box::leak(Box::new(Device { provider, index, memory, cuda }));
         known.push(device);
         Ok(Some(device))
+    }
+
+    /// Waits for the work that other libraries have queued on the device. Only CUDA's memory is shared with any.
+    pub(crate) fn wait(&self, streams: Streams) -> Outcome<()> {
+        self.cuda.iter().try_for_each(|context| context.wait(self.index, streams))
     }
 
     /// Waits until the device may be used.
@@ -104,5 +129,23 @@ impl Engine {
         let _not_while_registering = lock(&self.libraries);
         let all = capi::device::hardware(&self.environment).blame(ErrorKind::Provider, "cannot list the devices")?;
         Ok(all.into_iter().filter(|hardware| !hardware.is_kernels()).collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_allocator_with_no_index_is_on_the_providers_device() -> Result<()> {
+        let by_option = Provider::new("cuda", vec![("device_id".into(), "1".into())])?;
+        assert_eq!(Provider::new("cuda:1", Vec::new())?, by_option);
+        for provider in [by_option, Provider::new("tensorrt:1", Vec::new())?] {
+            for (name, index) in [("cuda", 1), ("tensorrt", 1), ("cuda:0", 0)] {
+                let device = Device::parse(&Device::with_index(name, std::slice::from_ref(&provider))?)?;
+                assert_eq!(device, Some((Provider::new("cuda", Vec::new())?, index)));
+            }
+        }
+        Ok(())
     }
 }

@@ -11,7 +11,7 @@ use ort::sys::OrtApiBase;
 
 use super::{LogLevel, Settings, log};
 use crate::{
-    ErrorKind, Result,
+    ErrorKind, Result, capi,
     error::{Blame, fail},
 };
 
@@ -46,18 +46,26 @@ fn open(path: &Path) -> Result<String, Box<dyn std::error::Error>> {
     }
     // SAFETY: running this library is what the user asked for, and `OrtGetApiBase` has had one signature in every
     // release. It returns a static, whose version is a C string.
-    let (library, version) = unsafe {
+    let (library, base, version) = unsafe {
         let library = Library::new(path).map_err(with_cause)?;
         let base: Symbol<unsafe extern "C" fn() -> *const OrtApiBase> =
             library.get("OrtGetApiBase").map_err(|_| "it is not an ONNX Runtime library")?;
-        let version = CStr::from_ptr(((*base()).GetVersionString)()).to_string_lossy().into_owned();
-        (library, version)
+        let base = &*base();
+        (library, base, CStr::from_ptr((base.GetVersionString)()).to_string_lossy().into_owned())
     };
-    if version.split('.').nth(1).and_then(|minor| minor.parse().ok()) < Some(MINIMUM_MINOR_VERSION) {
+    if minor(&version) < MINIMUM_MINOR_VERSION {
         return Err(format!("it is version {version}, and corten needs 1.{MINIMUM_MINOR_VERSION} or newer").into());
     }
+    // SAFETY: this gives null, or a static of the library.
+    let api = unsafe { (base.GetApi)(MINIMUM_MINOR_VERSION).as_ref() };
+    capi::domains::watch(api.ok_or("it lacks the C API of its version")?);
     std::mem::forget(library);
     Ok(version)
+}
+
+/// 25 for `1.25.1`.
+pub(super) fn minor(version: &str) -> u32 {
+    version.split('.').nth(1).and_then(|minor| minor.parse().ok()).unwrap_or(0)
 }
 
 fn with_cause(error: libloading::Error) -> String {

@@ -1,19 +1,22 @@
 //! The engine: one ONNX Runtime library per process, started once and never released.
 
+mod cuda;
 mod device;
 mod kernels;
 mod library;
 pub mod log;
+pub(crate) mod operators;
 mod provider;
+pub(crate) mod replay;
 
 use std::{
-    env,
     path::PathBuf,
     sync::{Arc, Mutex, OnceLock, RwLock},
     thread,
 };
 
 use arc_swap::ArcSwap;
+pub(crate) use cuda::Streams;
 pub(crate) use device::Turn;
 pub use device::{Device, Hardware};
 pub use library::MINIMUM_MINOR_VERSION;
@@ -24,7 +27,7 @@ pub use provider::Provider;
 use crate::{
     ErrorKind, Result,
     error::{Blame, fail},
-    pool, process,
+    pool, process, system,
 };
 
 /// Process-wide settings, for [`init`].
@@ -111,6 +114,10 @@ impl Engine {
         ort::info()
     }
 
+    pub(crate) fn minor_version(&self) -> u32 {
+        library::minor(&self.version)
+    }
+
     /// The providers of sessions that name none.
     pub fn default_providers(&self) -> Vec<Provider> {
         self.default_providers.load().to_vec()
@@ -164,12 +171,7 @@ pub fn init(settings: Settings) -> Result<&'static Engine> {
 }
 
 fn start(settings: &Settings) -> Result<Engine> {
-    const TELEMETRY_OFF: &str = "ORT_DISABLE_TELEMETRY";
-    if env::var_os(TELEMETRY_OFF).is_none_or(|value| value != "1") {
-        // SAFETY: the engine has no other switch that works before it starts. Rust's readers take the same lock, and
-        // the Python package sets this at import, so only a C thread of a Rust program could race with it.
-        unsafe { env::set_var(TELEMETRY_OFF, "1") };
-    }
+    system::turn_telemetry_off();
     let shared_threads = settings.shared_threads()?;
     let (path, version, origin) = library::choose(settings)?;
     let subject = format!("cannot start the engine {path:?}");

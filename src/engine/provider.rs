@@ -2,7 +2,7 @@ use std::path::Path;
 
 use ort::session::builder::SessionBuilder;
 
-use super::{Engine, Hardware};
+use super::{Device, Engine, Hardware};
 use crate::{
     Error, ErrorKind, Result, capi,
     error::{Blame, fail},
@@ -12,6 +12,7 @@ use crate::{
 
 const SUFFIX: &str = "ExecutionProvider";
 const CPU: &str = "CPUExecutionProvider";
+pub(super) const CUDA: &str = "CUDAExecutionProvider";
 
 /// The engine's name without its suffix, another name for it, and the package that brings it.
 const KNOWN: &[(&str, &str, Option<&str>)] = &[
@@ -21,10 +22,10 @@ const KNOWN: &[(&str, &str, Option<&str>)] = &[
     ("OpenVINO", "openvino", Some("onnxruntime-ep-openvino")),
     ("WebGpu", "webgpu", Some("onnxruntime-ep-webgpu")),
     ("CoreML", "coreml", None),
-    ("Dml", "directml", Some("onnxruntime-directml")),
+    ("Dml", "directml", Some("onnxruntime-windowsml")),
     ("MIGraphX", "migraphx", Some("onnxruntime-migraphx")),
     ("QNN", "qnn", Some("onnxruntime-qnn")),
-    ("NvTensorRTRTX", "nvrtx", None),
+    ("NvTensorRTRTX", "nvrtx", Some("onnxruntime-ep-nv-tensorrt-rtx")),
     ("Xnnpack", "xnnpack", None),
     ("Azure", "azure", None),
 ];
@@ -38,8 +39,9 @@ pub struct Provider {
 }
 
 impl Provider {
-    /// Takes a short name (`"cuda"`) or the engine's, in any letter case.
-    pub fn new(name: &str, options: Vec<(String, String)>) -> Result<Self> {
+    /// Takes a short name (`"cuda"`) or the engine's, in any letter case. `"cuda:1"` sets `device_id`.
+    pub fn new(given: &str, options: Vec<(String, String)>) -> Result<Self> {
+        let (name, index) = given.split_once(':').map_or((given, None), |(name, index)| (name, Some(index)));
         let lower = name.to_lowercase();
         let stem = lower.strip_suffix(&SUFFIX.to_lowercase()).unwrap_or(&lower);
         let name = match KNOWN.iter().find(|(own, short, _)| own.eq_ignore_ascii_case(stem) || *short == stem) {
@@ -50,7 +52,16 @@ impl Provider {
         if let (CPU, [(key, _), ..]) = (name.as_str(), options.as_slice()) {
             fail!(Config, "the CPU provider takes no options, got {key:?}");
         }
-        Ok(Self { name, options })
+        let mut provider = Self { name, options };
+        match (index.map(str::parse::<usize>), provider.option("device_id")) {
+            (Some(Err(_)), _) => fail!(Config, "a device is like \"cpu\" or \"cuda:0\", got {given:?}"),
+            (Some(Ok(index)), Some(other)) if other.parse() != Ok(index) => {
+                fail!(Config, "the provider {given:?} cannot have the device_id {other}")
+            }
+            (Some(Ok(index)), _) if !provider.is_cpu() => provider.set_option("device_id", index.to_string()),
+            _ => {}
+        }
+        Ok(provider)
     }
 
     pub fn cpu() -> Self {
@@ -60,6 +71,41 @@ impl Provider {
     pub fn is_cpu(&self) -> bool {
         self.name == CPU
     }
+
+    pub(crate) fn is_tensorrt(&self) -> bool {
+        self.name == "TensorrtExecutionProvider"
+    }
+
+    /// The provider whose devices hold this one's tensors.
+    pub(crate) fn memory_owner(&self) -> &str {
+        if self.is_tensorrt() { CUDA } else { &self.name }
+    }
+
+    pub(crate) fn device_id(&self) -> usize {
+        self.option("device_id").and_then(|index| index.parse().ok()).unwrap_or(0)
+    }
+
+    /// Whether a session with this provider has an allocator for `device`.
+    pub(crate) fn allocates_on(&self, device: &Device) -> bool {
+        self.memory_owner() == device.provider && self.device_id() == device.index
+    }
+
+    pub(crate) fn option(&self, wanted: &str) -> Option<&str> {
+        self.options.iter().find(|(key, _)| key == wanted).map(|(_, value)| value.as_str())
+    }
+
+    pub(crate) fn is_on(&self, switch: &str) -> bool {
+        self.option(switch).is_some_and(is_true)
+    }
+
+    pub(crate) fn set_option(&mut self, key: &str, value: String) {
+        self.options.retain(|(own, _)| own != key);
+        self.options.push((key.into(), value));
+    }
+}
+
+pub(super) fn is_true(value: &str) -> bool {
+    !matches!(&*value.to_lowercase(), "" | "0" | "false")
 }
 
 fn known(name: &str) -> Option<&'static (&'static str, &'static str, Option<&'static str>)> {

@@ -21,13 +21,12 @@ pub fn started(py: Python<'_>) -> PyResult<&'static Engine> {
     engine::running().map_or_else(|| start(py, Settings::default()), Ok)
 }
 
-/// Loads what these providers need from the installed packages, or with `None`, what any can use.
-pub fn prepare(py: Python<'_>, providers: Option<&[Provider]>) -> PyResult<&'static Engine> {
+/// Loads what these providers need from the installed packages.
+pub fn prepare(py: Python<'_>, providers: &[Provider]) -> PyResult<&'static Engine> {
     let engine = started(py)?;
-    let names =
-        providers.map(|providers| Vec::from_iter(providers.iter().filter(|it| !it.is_cpu()).map(|it| &it.name)));
-    if names.as_ref().is_none_or(|names| !names.is_empty()) {
-        imported!(py, "corten._plugins", "prepare")?.call1((names, engine.path.as_os_str()))?;
+    let names = Vec::from_iter(providers.iter().filter(|it| !it.is_cpu()).map(|it| &it.name));
+    if !names.is_empty() {
+        imported!(py, "corten._plugins", "prepare")?.call1((names,))?;
     }
     Ok(engine)
 }
@@ -53,7 +52,7 @@ pub fn init(py: Python<'_>, settings: Option<&Bound<'_, PyDict>>) -> PyResult<()
     enter(py, || {
         let settings = engine_settings(settings)?;
         start(py, Settings { providers: None, ..settings.clone() })?;
-        prepare(py, Some(settings.providers.as_deref().unwrap_or_default()))?;
+        prepare(py, settings.providers.as_deref().unwrap_or_default())?;
         Ok(detach(py, || engine::init(settings)).map(drop)?)
     })
 }
@@ -70,12 +69,14 @@ pub fn engine_info(py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
 }
 
 /// List the providers of the engine and of the installed plugin packages. One may still lack its driver.
+///
+/// This does not initialize CUDA, so it is safe before a fork.
 #[pyfunction]
 pub fn available_providers(py: Python<'_>) -> PyResult<Vec<String>> {
-    enter(py, || Ok(prepare(py, None)?.available_providers()?))
+    enter(py, || imported!(py, "corten._plugins", "available")?.call0()?.extract())
 }
 
-/// List the hardware that each provider finds.
+/// List the hardware that each provider finds. This initializes CUDA, which a forked child then cannot use.
 #[pyfunction]
 pub fn devices(py: Python<'_>) -> PyResult<Vec<Bound<'_, PyAny>>> {
     enter(py, || {
@@ -89,7 +90,9 @@ pub fn devices(py: Python<'_>) -> PyResult<Vec<Bound<'_, PyAny>>> {
             );
             imported!(py, "corten._records", "DeviceInfo")?.call1(fields)
         };
-        prepare(py, None)?.hardware()?.iter().map(record).collect()
+        let engine = started(py)?;
+        imported!(py, "corten._plugins", "prepare_all")?.call1((engine.path.as_os_str(),))?;
+        engine.hardware()?.iter().map(record).collect()
     })
 }
 

@@ -37,7 +37,7 @@ impl PySession {
         open: impl FnOnce() -> Result<Model> + Send,
     ) -> PyResult<Self> {
         let options = session_options(options)?;
-        engine::prepare(py, Some(&options.providers))?;
+        engine::prepare(py, &options.providers)?;
         engine::device(py, &options.allocator)?;
         let core = Arc::new(detach(py, || Session::of(open()?, options))?);
         Ok(Self { plan: Plan::new(py, core.signature())?, path: core.model()?.path().map(Into::into), core })

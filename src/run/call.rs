@@ -101,11 +101,6 @@ impl Call {
         Ok(())
     }
 
-    /// Whether the session has the provider of `device`, and so can reach its memory.
-    fn reaches(&self, device: &Device) -> bool {
-        self.loaded.providers.contains(&device.provider)
-    }
-
     pub fn feed(&mut self, index: usize, value: Value) -> Result<()> {
         let value =
             if value.device().is_some_and(|device| !self.reaches(device)) { value.copy_to(None)? } else { value };
@@ -215,7 +210,13 @@ impl Call {
     }
 
     /// Has a sealed call write an output into `target`, a tensor of the type and shape that it will have.
+    ///
+    /// On the host, nothing else may be able to read it. So it cannot be [shared](Value::share), an item of a
+    /// sequence, or an input that a model has passed through to its outputs.
     pub fn write_into(&mut self, position: usize, target: Value) -> Result<()> {
+        if target.device().is_none() && !target.is_exclusive() {
+            fail!(Input, "an output cannot be written to a value that shares its memory with another");
+        }
         if let Some(device) = target.device().filter(|device| !self.reaches(device)) {
             fail!(Input, "an output cannot be written to {device}: the session does not use {}", device.provider);
         }

@@ -5,7 +5,7 @@ use std::{ptr, time::Instant};
 use super::{Call, Control, Pace, Reason, frame::Frame};
 use crate::{
     Result, Value,
-    capi::Status,
+    capi::{Status, arena::SHRINK},
     error::fail,
     process::{self, exit},
     profile::Profiler,
@@ -60,7 +60,7 @@ impl Call {
         let shrinks = instance.trimmer.as_ref().is_some_and(Trimmer::claim_shrink);
         let begun = control.begin(|options| {
             recording.iter().try_for_each(|recording| options.enable_profiling(recording.prefix()))?;
-            if shrinks { options.set("memory.enable_memory_arena_shrinkage", "cpu:0") } else { Ok(()) }
+            if shrinks { options.set(SHRINK.0, SHRINK.1) } else { Ok(()) }
         });
         self.frame.has_adapters = control.settings().is_some_and(|settings| !settings.adapters.is_empty());
         let start = Instant::now();
@@ -84,7 +84,7 @@ impl Call {
 
     #[inline]
     fn enter_engine(&mut self, instance: &Instance, options: Option<&ort::session::RunOptions>) -> Result<(), Status> {
-        let Frame { arguments, outputs, has_adapters, .. } = &mut **self.frame;
+        let Frame { arguments, outputs, .. } = &mut **self.frame;
         arguments.outputs.clear();
         arguments
             .outputs
@@ -92,25 +92,31 @@ impl Call {
         // SAFETY: `seal` listed the signature's names and the frame's values, and any change since would have
         // unsealed the call. Whoever made a value over borrowed memory answers for that.
         let outcome = unsafe {
-            if self.device.is_none() {
+            if self.device.is_none() && instance.engine.replays.is_none() {
                 instance.engine.run(options, arguments)
             } else {
-                let reached = outputs
-                    .iter()
-                    .map(|output| output.device.filter(|it| self.loaded.providers.contains(&it.provider)));
-                let places: Vec<_> = reached.map(|device| Some(device?.memory)).collect();
-                instance.engine.run_bound(options, arguments, (!*has_adapters).then_some(&places))
+                self.run_on_devices(&instance.engine, options)
             }
         };
-        for position in 0..outputs.len() {
+        for position in 0..self.frame.outputs.len() {
             let made = self.frame.arguments.outputs[position];
             if self.frame.outputs[position].value.is_none() && !made.is_null() {
                 // SAFETY: the engine made this output for us.
                 let mut value = unsafe { Value::from_raw(made) }?;
                 let wanted = self.frame.outputs[position].device;
                 if let Some(device) = wanted.or(self.device) {
-                    // A provider frees the memory of its outputs through their session.
-                    value = value.perhaps_on(device).keeping(self.loaded.clone());
+                    value = value.perhaps_on(device);
+                    if value.tensor().is_err() {
+                        // A provider frees the memory of its outputs through their session.
+                        value = value.keeping(self.loaded.clone());
+                    }
+                }
+                let port = &self.signature().outputs()[self.frame.selection[position]];
+                if port.passes_through {
+                    let input = self.signature().input_index(&port.name).ok().and_then(|index| self.input(index));
+                    input.map(|(input, _)| input).into_iter().chain([&value]).for_each(Value::note_alias);
+                } else if let Some(trimmer) = &instance.trimmer {
+                    trimmer.note_output(&mut value);
                 }
                 self.frame.outputs[position].value = Some(value);
                 self.frame.outputs[position].reusable = wanted.is_none() && self.may_reuse(position);

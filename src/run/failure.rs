@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 
 use super::Call;
-use crate::{Error, ErrorKind, capi::Status, value::Dim};
+use crate::{Error, ErrorKind, capi::Status, engine::replay, value::Dim};
 
-const ABOUT_AN_INPUT: [&str; 4] =
-    ["Unexpected input data type", "input with name:", "Input with name:", "Missing Input:"];
+const ABOUT_AN_INPUT: [&str; 5] =
+    [replay::REFUSAL, "Unexpected input data type", "input with name:", "Input with name:", "Missing Input:"];
 const ABOUT_SIZES: [&str; 4] = ["roadcast", "must match", "ismatch", "ncompatible"];
 
 impl Call {

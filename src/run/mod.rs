@@ -3,6 +3,7 @@
 mod call;
 mod control;
 mod deadline;
+mod devices;
 mod execute;
 mod failure;
 mod frame;

@@ -14,6 +14,8 @@ use crate::{
 /// How long the engine's threads spin for more work before they sleep. Its own default is tens of milliseconds, which
 /// burns a core on a live stream; this still bridges the gap between back-to-back runs.
 const SPIN_MICROSECONDS: &str = "500";
+/// An older engine can only stop the spinning at the end of each run.
+const FIRST_WITH_SPIN_DURATION: u32 = 26;
 
 pub(super) type Entries = Vec<(&'static str, String)>;
 
@@ -26,6 +28,9 @@ pub(super) fn builder(
 ) -> Result<(Builder, Vec<String>)> {
     entries.push(("session.intra_op.spin_duration_us", SPIN_MICROSECONDS.into()));
     entries.push(("session.inter_op.spin_duration_us", SPIN_MICROSECONDS.into()));
+    if engine.minor_version() < FIRST_WITH_SPIN_DURATION {
+        entries.push(("session.force_spinning_stop", "1".into()));
+    }
     if !options.is_cpu_only() {
         entries.push(("session.record_ep_graph_assignment_info", "1".into()));
     }
@@ -39,6 +44,7 @@ pub(super) fn builder(
     }
 
     let mut builder = Builder::new(plain, options.prepacked_weights.clone());
+    builder.is_customized = options.customize.is_some();
     for (name, value) in &options.initializers {
         builder
             .share_initializer(name, value.to_value()?)

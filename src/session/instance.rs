@@ -11,11 +11,17 @@ use crate::{Error, Result, capi::session::EngineSession, process::lock};
 /// How often a run that waits for a load looks whether it has been stopped.
 const STOP_POLL: Duration = Duration::from_millis(2);
 
-/// An engine session, with the keepers of its threads and its memory pool. Those are first, and so go before it.
+/// An engine session, with the keepers of its threads and its memory pool. They go in this order.
 pub(crate) struct Instance {
     pub crowd: Option<Crowd>,
-    pub trimmer: Option<Trimmer>,
     pub engine: EngineSession,
+    pub trimmer: Option<Trimmer>,
+}
+
+impl Drop for Instance {
+    fn drop(&mut self) {
+        self.trimmer.iter().for_each(|trimmer| trimmer.close(&self.engine));
+    }
 }
 
 /// An instance that may have yet to be loaded.

@@ -5,7 +5,7 @@ use std::{path::Path, sync::Arc};
 use corten_kernels::{Role, Setup, Target};
 
 use super::{
-    Instance, OptimizationLevel, Options,
+    Instance, OptimizationLevel, Options, compiled,
     configure::{self, Entries},
     private::{PrivateCopy, Rewrite},
     trim::Trimmer,
@@ -14,7 +14,10 @@ use crate::{
     Error, ErrorKind, Result,
     cache::optimized::{MODEL_FILE, PACKED_FILE, WEIGHTS_FILE},
     capi::session::{EngineSession, ModelInput},
-    engine::{self, Engine, LogLevel, log},
+    engine::{
+        self, Engine, LogLevel, log,
+        replay::{Capture, Replays},
+    },
     error::Blame,
     model::{Model, external::WeightFile},
     profile::FusedNodes,
@@ -120,6 +123,7 @@ impl Loader<'_> {
         entries: Entries,
         setup: Option<&Arc<Setup>>,
     ) -> Result<Opened> {
+        let options = &compiled::with_own_files(self.model, options)?;
         let (builder, mut providers) = configure::builder(self.engine, options, entries, setup.is_some())?;
         if options.independent_thread_pool {
             engine::try_threads(
@@ -131,11 +135,12 @@ impl Loader<'_> {
             Some(setup) => setup.during(create),
             None => create(),
         };
-        let session = created.map_err(|status| {
+        let mut session = created.map_err(|status| {
             // The engine starts a provider only now, and has no code that says so.
             let text = status.text.to_lowercase();
             let names_it = |name: &&String| text.contains(name.to_lowercase().trim_end_matches("executionprovider"));
-            match providers[..providers.len() - 1].iter().find(names_it) {
+            let others = &providers[..providers.len() - 1];
+            match others.iter().find(names_it).or(others.first().filter(|_| text.contains("::createprovider"))) {
                 Some(name) => {
                     Error::from_engine(ErrorKind::Provider, status).about(format_args!("cannot start {name}"))
                 }
@@ -152,7 +157,11 @@ impl Loader<'_> {
                 log::record(LogLevel::Warning, format!("{idle} runs no node of {}", self.model.name()));
             }
         }
-        let trimmer = options.memory_pool.then(|| Trimmer::new(&session)).flatten();
+        if let Some(capture) = Capture::asked_of(&options.providers, &options.config_entries) {
+            let places = session.places().blame(ErrorKind::Provider, "cannot prepare for graph capture")?;
+            session.replays = Some(Replays::new(capture, places).into());
+        }
+        let trimmer = options.memory_pool.then(|| Trimmer::new(&session, options.is_cpu_only())).flatten();
         let fused = setup.map(|setup| setup.take_fused()).unwrap_or_default();
         Ok(Opened { instance: Instance { crowd: None, trimmer, engine: session }, providers, fused })
     }

@@ -167,7 +167,10 @@ impl Parts {
 
     fn install(&self, outcome: Result<Instance>) {
         let crowd = self.shares_cores.then(|| Crowd::new(self.options.intra_threads));
-        self.instance.finish(outcome.map(|instance| Instance { crowd, ..instance }));
+        self.instance.finish(outcome.map(|mut instance| {
+            instance.crowd = crowd.filter(|_| instance.engine.overlaps_runs());
+            instance
+        }));
     }
 }
 

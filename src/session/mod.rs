@@ -1,6 +1,7 @@
 //! A loaded model, safe to share among threads and to inherit through a fork.
 
 mod checks;
+mod compiled;
 mod configure;
 mod crowd;
 mod empty_sequence;
@@ -65,7 +66,7 @@ impl Session {
     pub fn of(model: Model, options: Options) -> Result<Self> {
         let options = options.pinned(engine::started()?, &model)?;
         let model = model.with_weight_files(&options.external_data)?.kept_if_small()?;
-        let allocator = Device::find(&options.allocator)?;
+        let allocator = Device::find_for(&options.allocator, &options.providers)?;
         let loaded = Arc::new(Loaded::new(model, &options)?);
         Ok(Self {
             metadata: loaded.instance(None)?.engine.metadata().blame(ErrorKind::Model, "cannot read the metadata")?,

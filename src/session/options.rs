@@ -58,7 +58,7 @@ pub struct Options {
     pub providers: Vec<Provider>,
     pub memory_pool: bool,
     pub memory_pattern: bool,
-    /// A name for [`Device::find`].
+    /// A name for [`Device::find`]. With no index, it is the device that the providers run on.
     pub allocator: String,
     pub max_queue: usize,
     pub max_queue_bytes: usize,

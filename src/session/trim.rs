@@ -1,15 +1,19 @@
 //! Gives memory back after an outsized run. The engine's arena keeps its peak for good unless a run asks it to shrink,
 //! and growing again is slow, so it shrinks only once runs have stayed small for a while.
+//!
+//! An output keeps its region of the arena from being freed, and the whole arena alive once the session has closed.
+//! There the unused pages are handed to the system instead.
 
 use std::{
     sync::{
-        Mutex,
+        Arc, Mutex,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::{Duration, Instant},
 };
 
 use crate::{
+    Value,
     capi::{arena::Arena, session::EngineSession},
     process, system,
 };
@@ -37,14 +41,34 @@ pub struct Trimmer {
     swollen: AtomicBool,
     due: AtomicBool,
     policy: Mutex<Policy>,
+    /// What was in use after the load.
+    weights: usize,
+    /// Other providers would take the run that shrinks the arena at the close for a real one.
+    is_cpu_only: bool,
+    /// Whether the session has closed and left outputs behind.
+    closed: Arc<AtomicBool>,
 }
 
 impl Trimmer {
-    pub fn new(session: &EngineSession) -> Option<Self> {
+    pub fn new(session: &EngineSession, is_cpu_only: bool) -> Option<Self> {
         let arena = Arena::of(session).ok()?;
         arena.start_small().ok()?;
         let policy = Mutex::new(Policy::new(arena.held_bytes()?));
-        Some(Self { arena, swollen: AtomicBool::new(false), due: AtomicBool::new(false), policy })
+        let (swollen, due, closed) = Default::default();
+        Some(Self { weights: arena.used_bytes()?, arena, swollen, due, policy, is_cpu_only, closed })
+    }
+
+    #[inline]
+    pub fn note_output(&self, output: &mut Value) {
+        output.note_pool(&self.closed);
+    }
+
+    /// Call it just before the session is released, and drop this after that.
+    pub fn close(&self, session: &EngineSession) {
+        if self.arena.used_bytes() > Some(self.weights) {
+            self.closed.store(true, Relaxed);
+            let _best_effort = self.is_cpu_only.then(|| session.shrink_arena());
+        }
     }
 
     /// Whether even the quickest runs should be observed.
@@ -71,8 +95,23 @@ impl Trimmer {
         if shrank && held + SLACK < policy.held {
             system::release_free_heap();
         }
-        self.due.store(policy.observe(work, held, shrank, Instant::now()), Relaxed);
+        let now = Instant::now();
+        self.due.store(policy.observe(work, held, shrank, now), Relaxed);
         self.swollen.store(policy.peak.is_some(), Relaxed);
+        if shrank && policy.claim_discard(now) {
+            self.arena.discard_unused();
+        }
+    }
+}
+
+impl Drop for Trimmer {
+    fn drop(&mut self) {
+        if self.closed.load(Relaxed) {
+            self.arena.discard_unused();
+            if self.is_swollen() {
+                system::release_free_heap();
+            }
+        }
     }
 }
 
@@ -86,11 +125,32 @@ struct Policy {
     patience: u32,
     /// What the arena held before it last shrank, and when.
     last_shrink: Option<(usize, Instant)>,
+    /// When the unused pages were last discarded, and whether a large run has come since.
+    last_discard: Option<Instant>,
+    is_dirty: bool,
 }
 
 impl Policy {
     fn new(held: usize) -> Self {
-        Self { floor: held, held, peak: None, small_runs: 0, patience: LEAST_PATIENCE, last_shrink: None }
+        Self {
+            floor: held,
+            held,
+            peak: None,
+            small_runs: 0,
+            patience: LEAST_PATIENCE,
+            last_shrink: None,
+            last_discard: None,
+            is_dirty: false,
+        }
+    }
+
+    /// Whether to discard the unused pages of what a shrink has left. The next large run must fault them in again.
+    fn claim_discard(&mut self, now: Instant) -> bool {
+        let is_due = self.peak.is_some() && self.is_dirty && self.last_discard.is_none_or(|when| now - when > QUIET);
+        if is_due {
+            (self.last_discard, self.is_dirty) = (Some(now), false);
+        }
+        is_due
     }
 
     /// Says whether the next run should shrink the arena, which now holds `held` bytes.
@@ -98,7 +158,7 @@ impl Policy {
         if held > self.held + SLACK {
             let came_back = self.last_shrink.is_some_and(|(was, when)| held > was / 2 && now - when < QUIET);
             self.patience = if came_back { self.patience.saturating_mul(8) } else { LEAST_PATIENCE };
-            (self.held, self.peak, self.small_runs) = (held, Some((work, now)), 0);
+            (self.held, self.peak, self.small_runs, self.is_dirty) = (held, Some((work, now)), 0, true);
             return false;
         }
         let Some((peak, last_large)) = &mut self.peak else { return false };
@@ -119,7 +179,7 @@ impl Policy {
         if work.input_bytes < peak.input_bytes / 4 || !work.sure && work.took < peak.took / 16 {
             self.small_runs += 1;
         } else {
-            (self.small_runs, *last_large) = (0, now);
+            (self.small_runs, *last_large, self.is_dirty) = (0, now, true);
         }
         self.small_runs >= self.patience || self.small_runs >= LEAST_PATIENCE && now - *last_large > QUIET
     }

@@ -17,3 +17,9 @@ pub struct FileState {
     /// In nanoseconds from 1970. It moves on with any write, even one that restores the other times.
     pub changed: i128,
 }
+
+/// The start and the length of the pages that lie wholly inside a stretch of memory.
+fn whole_pages(start: *mut u8, len: usize, page: usize) -> (*mut u8, usize) {
+    let skipped = start.addr().next_multiple_of(page) - start.addr();
+    (start.wrapping_add(skipped), len.saturating_sub(skipped) / page * page)
+}

@@ -110,6 +110,28 @@ def test_providers_tell_the_truth(device, caplog):
     assert f"{device}:0" in [it.name for it in corten.devices()]
 
 
+def test_a_provider_with_no_node_still_lends_its_memory(device):
+    """As CUDA's is when TensorRT takes every node."""
+    session = corten.Session(models.unary("Det"), providers=device, allocator=device)
+    x, y = corten.Tensor(np.float32([np.eye(2) * 3]), device), session.allocator.empty(1)
+    assert session.run(x, out={"y": y})["y"].numpy() == 9
+    binding = session.create_binding()
+    binding.bind_input("x", x)
+    binding.bind_output_to_device("y")
+    assert binding.run()["y"].numpy() == 9
+
+
+def test_a_provider_is_named_like_a_device(device):
+    name = corten.Tensor(X, device).device
+    session = corten.Session(MODEL, providers=name, allocator=device)
+    assert session.allocator.device == name
+    assert_close(session.run(X)["y"], on_cpu(X))
+    with pytest.raises(corten.ProviderError):
+        corten.Session(MODEL, providers=f"{device}:99")
+    with pytest.raises(corten.ConfigError, match="cannot have the device_id 0"):
+        corten.Session(MODEL, providers=[(f"{device}:1", {"device_id": 0})])
+
+
 def test_init_sets_providers_and_a_fork_refuses_them(device):
     child.run(
         f"""

@@ -53,3 +53,15 @@ pub fn release_pages(map: &memmap2::Mmap) {
     // SAFETY: the mapping is a read-only one of a file, so a reader finds the same bytes again.
     let _ = unsafe { map.unchecked_advise(memmap2::UncheckedAdvice::DontNeed) };
 }
+
+/// Hands the whole pages in a stretch of memory to the system. The addresses stay valid.
+///
+/// # Safety
+/// The memory is the caller's, and nothing reads it again before writing it.
+pub unsafe fn discard_pages(start: *mut u8, len: usize) {
+    // SAFETY: as the caller promised.
+    unsafe {
+        let (first, len) = crate::system::whole_pages(start, len, libc::sysconf(libc::_SC_PAGESIZE) as usize);
+        libc::madvise(first.cast(), len, libc::MADV_DONTNEED);
+    }
+}

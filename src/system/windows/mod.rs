@@ -7,3 +7,5 @@ pub use files::*;
 pub use process::*;
 #[cfg(feature = "python")]
 pub use socket::*;
+
+pub const CUDA_DRIVER: &str = "nvcuda.dll";

@@ -13,3 +13,16 @@ pub fn release_free_heap() {}
 
 /// It trims the pages of mapped files by itself.
 pub fn release_pages(_map: &memmap2::Mmap) {}
+
+/// The engine reads no variable for it there, and obeys the switch of its API.
+pub fn turn_telemetry_off() {}
+
+/// Hands the whole pages in a stretch of memory to the system. The addresses stay valid.
+///
+/// # Safety
+/// The memory is the caller's, and nothing reads it again before writing it.
+pub unsafe fn discard_pages(start: *mut u8, len: usize) {
+    let (first, len) = crate::system::whole_pages(start, len, 4096);
+    // SAFETY: as the caller promised.
+    unsafe { windows_sys::Win32::System::Memory::DiscardVirtualMemory(first.cast(), len) };
+}
