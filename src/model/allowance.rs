@@ -11,7 +11,7 @@ use crate::process::memory;
 
 pub const MOST_RECORDS: usize = 10_000_000;
 /// The most that one record takes, in a list that has just doubled.
-const RECORD_BYTES: usize = 400;
+const RECORD_BYTES: usize = 512;
 const RECORDS_AT_A_TIME: usize = 4096;
 
 #[derive(Clone, Copy)]

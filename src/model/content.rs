@@ -100,6 +100,11 @@ impl Content {
         Ok(bytes)
     }
 
+    /// The encoded message at `span`, without the length in front of it.
+    pub fn message(&self, span: &Range<usize>) -> Result<Vec<u8>> {
+        Ok(self.read(span.clone())?.iter().skip_while(|&&byte| byte >= 0x80).skip(1).copied().collect())
+    }
+
     /// All of it, shared if it is in memory.
     pub fn bytes(&self) -> Result<Bytes> {
         match self {

@@ -7,7 +7,7 @@ use std::{
 
 use bytes::Bytes;
 
-use super::{Model, content::Content, file::Stamp};
+use super::{Model, content::Content, file::Stamp, hub};
 use crate::{Result, error::fail, system, value::Constant, words::suggestion};
 
 /// What stands in for an external file that a model names, or for one tensor in such a file.
@@ -74,9 +74,11 @@ impl Model {
         };
         let stamp = Stamp::take(&folder.join(location))
             .map_err(|error| error.about(format_args!("{name} has external weights")))?;
-        // In a Hugging Face cache both files are links into one folder of blobs.
+        // Both files may be links into one folder.
         let homes = [folder.canonicalize().ok(), path.canonicalize().ok().and_then(|real| Some(real.parent()?.into()))];
-        if !stamp.path.canonicalize().is_ok_and(|real| homes.iter().flatten().any(|home| real.starts_with(home))) {
+        let is_at_home =
+            |real: PathBuf| homes.iter().flatten().any(|home| real.starts_with(home) || hub::is_blob_for(home, &real));
+        if !stamp.path.canonicalize().is_ok_and(is_at_home) {
             fail!(Model, "{name} keeps weights in {location:?}, which links to a file outside its folder");
         }
         Ok(stamp)

@@ -11,8 +11,8 @@ use prost::{
 
 use super::allowance;
 
-/// An attribute's lists of tensors and of graphs. Its other lists are skipped, and take no memory.
-const LISTS_OF_RECORDS: [u32; 2] = [10, 11];
+/// An attribute's lists of tensors, graphs and sparse tensors. Its other lists are skipped, and take no memory.
+const LISTS_OF_RECORDS: [u32; 3] = [10, 11, 23];
 
 #[derive(Debug, Default)]
 pub struct Listed<M, const FIELD: u32, const MOST_KEPT: usize> {

@@ -3,21 +3,28 @@
 mod allowance;
 pub(crate) mod content;
 mod cost;
+pub(crate) mod division;
 pub(crate) mod dot;
 mod edit;
 pub(crate) mod external;
 mod facts;
 pub(crate) mod file;
+pub(crate) mod flow;
 pub(crate) mod fresh;
+mod hub;
 mod listed;
+pub(crate) mod locale;
+mod magnified;
 pub(crate) mod memory;
 mod mixing;
+pub(crate) mod passes;
 pub(crate) mod patch;
 pub(crate) mod placed;
 pub(crate) mod proto;
 pub(crate) mod reader;
 pub(crate) mod sniff;
 mod source;
+mod splice;
 pub(crate) mod subnormal;
 pub(crate) mod zipmap;
 

@@ -1,7 +1,7 @@
 //! Changes a private copy of a model without re-encoding it, which would lose the fields that corten does not know.
 //!
 //! A part that must go gets a field number that ONNX has retired. New parts are appended as a second graph, which
-//! protobuf merges into the first.
+//! protobuf merges into the first. A node that may be in a subgraph or a function is replaced where it stands.
 
 use std::ops::Range;
 
@@ -12,6 +12,7 @@ use super::{
     fresh,
     placed::Placed,
     proto::{Graph, Name, Opset},
+    splice::{self, Replacements},
 };
 use crate::{Result, error::fail, process::memory};
 
@@ -22,13 +23,15 @@ pub struct Patch<'a> {
     pub graph: &'a Placed<Graph>,
     /// A field's number, and where its value starts.
     retired: Vec<(u32, usize)>,
+    replaced: Replacements,
     pub added: fresh::Graph,
     pub added_opsets: Vec<Opset>,
 }
 
 impl<'a> Patch<'a> {
     pub fn new(content: &'a Content, graph: &'a Placed<Graph>) -> Self {
-        Self { content, graph, retired: Vec::new(), added: fresh::Graph::default(), added_opsets: Vec::new() }
+        let (retired, replaced) = Default::default();
+        Self { content, graph, retired, replaced, added: fresh::Graph::default(), added_opsets: Vec::new() }
     }
 
     pub fn spans(&self, field: u32) -> Vec<Range<usize>> {
@@ -37,12 +40,16 @@ impl<'a> Patch<'a> {
 
     /// The encoded message at one of `spans`.
     pub fn encoded(&self, span: &Range<usize>) -> Result<Vec<u8>> {
-        let bytes = self.content.read(span.clone())?;
-        Ok(bytes.iter().skip_while(|&&byte| byte >= 0x80).skip(1).copied().collect())
+        self.content.message(span)
     }
 
     pub fn retire(&mut self, field: u32, span: &Range<usize>) {
         self.retired.push((field, span.start));
+    }
+
+    /// Puts encoded messages in the place of the one at `span`, at any depth.
+    pub fn replace(&mut self, span: &Range<usize>, messages: Vec<Vec<u8>>) {
+        self.replaced.insert(span.start, messages);
     }
 
     /// Removes the values of a field whose names `goes` accepts.
@@ -57,7 +64,7 @@ impl<'a> Patch<'a> {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.retired.is_empty() && self.added.encoded_len() == 0
+        self.retired.is_empty() && self.replaced.is_empty() && self.added.encoded_len() == 0
     }
 
     pub fn finish(self) -> Result<Edits> {
@@ -65,32 +72,33 @@ impl<'a> Patch<'a> {
         let mut appended = Vec::new();
         appended.try_reserve_exact(added.encoded_len()).map_err(|_| memory::shortage())?;
         added.encode_raw(&mut appended);
-        Ok(Edits { retired: self.retired, appended })
+        Ok(Edits { retired: self.retired, replaced: self.replaced, appended })
     }
 
     pub fn apply(self) -> Result<Vec<u8>> {
         let content = self.content;
-        self.finish()?.apply(content)
+        self.finish()?.apply(content.read(0..content.len())?)
     }
 }
 
 /// A finished patch, which fits any copy of the content that it was made for.
-#[derive(Default, Hash)]
+#[derive(Hash)]
 pub struct Edits {
     retired: Vec<(u32, usize)>,
+    replaced: Replacements,
     appended: Vec<u8>,
 }
 
 impl Edits {
-    pub fn apply(&self, content: &Content) -> Result<Vec<u8>> {
+    pub fn apply(&self, mut bytes: Vec<u8>) -> Result<Vec<u8>> {
         let key = |field: u32| (field << 3 | 2) as u8;
-        let mut bytes = content.read(0..content.len())?;
         for &(field, start) in &self.retired {
             match &mut bytes[start - 1] {
                 byte if [key(field), key(RETIRED_FIELD)].contains(byte) => *byte = key(RETIRED_FIELD),
                 _ => fail!(Model, "the model's keys are padded, so it cannot be changed; save it again with onnx"),
             }
         }
+        splice::replace(&mut bytes, &self.replaced)?;
         bytes.try_reserve_exact(self.appended.len()).map_err(|_| memory::shortage())?;
         bytes.extend_from_slice(&self.appended);
         Ok(bytes)

@@ -16,6 +16,7 @@ use crate::{
 pub type Name = Vec<u8>;
 /// Far more than any tensor has.
 const MOST_AXES: usize = 1024;
+pub const MOST_LISTED: usize = 8;
 
 #[derive(Message)]
 pub struct Model {
@@ -45,8 +46,21 @@ pub struct Function {
     pub name: Name,
     #[prost(bytes, tag = "10")]
     pub domain: Name,
+    #[prost(bytes, tag = "13")]
+    pub overload: Name,
+    #[prost(bytes, repeated, tag = "4")]
+    pub inputs: Vec<Name>,
+    #[prost(bytes, repeated, tag = "5")]
+    pub outputs: Vec<Name>,
     #[prost(message, repeated, tag = "7")]
     pub nodes: Vec<Placed<Node>>,
+    #[prost(message, repeated, tag = "11")]
+    pub defaults: Vec<Attribute>,
+}
+
+impl Function {
+    pub const NODES: u32 = 7;
+    pub const DEFAULTS: u32 = 11;
 }
 
 #[derive(Message)]
@@ -94,15 +108,25 @@ pub struct Node {
     #[prost(bytes, tag = "4")]
     pub op_type: Name,
     #[prost(message, repeated, tag = "5")]
-    pub attributes: Vec<Listed<Attribute, 8, 8>>,
+    pub attributes: Vec<Attribute>,
     #[prost(bytes, tag = "7")]
     pub domain: Name,
+    #[prost(bytes, tag = "8")]
+    pub overload: Name,
 }
 
+/// Its `integers` are the start of its list.
+pub type Attribute = Listed<AttributeFields, 8, MOST_LISTED>;
+
 #[derive(Message)]
-pub struct Attribute {
+pub struct AttributeFields {
     #[prost(bytes, tag = "1")]
     pub name: Name,
+    /// In a function, the name of the caller's attribute that this one stands for.
+    #[prost(bytes, tag = "21")]
+    pub refers_to: Name,
+    #[prost(float, optional, tag = "2")]
+    pub float: Option<f32>,
     #[prost(int64, optional, tag = "3")]
     pub int: Option<i64>,
     #[prost(message, boxed, tag = "5")]
@@ -115,6 +139,14 @@ pub struct Attribute {
     pub graphs: Vec<Placed<Graph>>,
     #[prost(message, boxed, tag = "22")]
     pub sparse_tensor: Option<Box<SparseTensor>>,
+    #[prost(message, repeated, tag = "23")]
+    pub sparse_tensors: Vec<SparseTensor>,
+}
+
+impl Attribute {
+    pub fn subgraphs(&self) -> impl Iterator<Item = &Placed<Graph>> {
+        self.graph.as_deref().into_iter().chain(&self.graphs)
+    }
 }
 
 /// Its `integers` are its shape.
@@ -237,12 +269,15 @@ fn read_type(declared: Option<&Type>) -> ValueType {
 }
 
 impl Node {
+    pub const INPUTS: u32 = 1;
+    pub const ATTRIBUTES: u32 = 5;
+
     pub fn attribute(&self, name: &str) -> Option<&Attribute> {
         self.attributes().find(|attribute| attribute.name == name.as_bytes())
     }
 
     pub fn attributes(&self) -> impl Iterator<Item = &Attribute> {
-        self.attributes.iter().map(|listed| &**listed)
+        self.attributes.iter()
     }
 
     /// The tensor of a `Constant` node, with the name of its value.
@@ -263,7 +298,7 @@ impl Node {
 
     /// The start of an attribute's list of integers.
     pub fn first_integers(&self, name: &str) -> Option<&[i64]> {
-        Some(&self.attributes.iter().find(|listed| listed.name == name.as_bytes())?.integers)
+        Some(&self.attribute(name)?.integers)
     }
 
     pub fn is_standard(&self) -> bool {
@@ -271,17 +306,17 @@ impl Node {
     }
 
     pub fn subgraphs(&self) -> impl Iterator<Item = &Graph> {
-        let graphs =
-            self.attributes().flat_map(|attribute| attribute.graph.as_deref().into_iter().chain(&attribute.graphs));
-        graphs.map(|graph| &**graph)
+        self.attributes().flat_map(Attribute::subgraphs).map(|graph| &**graph)
     }
 }
 
 impl Tensor {
     pub const FLOATS: u32 = 4;
+    pub const NARROW_INTEGERS: u32 = 5;
     pub const STRINGS: u32 = 6;
     pub const INTEGERS: u32 = 7;
     pub const RAW: u32 = 9;
+    pub const DOUBLES: u32 = 10;
 
     /// `None` if a size is negative, or the product is absurd.
     pub fn count(&self) -> Option<usize> {
@@ -302,9 +337,24 @@ impl Tensor {
 }
 
 impl Model {
+    /// The version of the standard operators.
+    pub fn opset(&self) -> Option<i64> {
+        Some(self.opsets.iter().find(|opset| matches!(&*opset.domain, b"" | b"ai.onnx"))?.version)
+    }
+
+    /// The attributes that functions have where a call gives none.
+    fn defaults(&self) -> impl Iterator<Item = &Attribute> {
+        self.functions.iter().flat_map(|function| &function.defaults)
+    }
+
+    fn all_attributes(&self) -> impl Iterator<Item = &Attribute> {
+        self.all_nodes().into_iter().flat_map(Node::attributes).chain(self.defaults())
+    }
+
     /// Every node: in the main graph, in functions, and in their subgraphs.
     pub fn all_nodes(&self) -> Vec<&Node> {
-        let main = self.graph.iter().flat_map(|graph| &graph.nodes);
+        let main =
+            self.graph.iter().chain(self.defaults().flat_map(Attribute::subgraphs)).flat_map(|graph| &graph.nodes);
         let mut nodes: Vec<&Node> =
             main.chain(self.functions.iter().flat_map(|function| &function.nodes)).map(|node| &**node).collect();
         let mut visited = 0;
@@ -317,16 +367,16 @@ impl Model {
 
     /// The main graph, then every subgraph.
     pub fn all_graphs(&self) -> impl Iterator<Item = &Graph> {
-        self.graph.as_deref().into_iter().chain(self.all_nodes().into_iter().flat_map(Node::subgraphs))
+        self.graph.iter().chain(self.all_attributes().flat_map(Attribute::subgraphs)).map(|graph| &**graph)
     }
 
     /// Every stored tensor, wherever it is.
     pub fn all_tensors(&self) -> Vec<&Placed<Tensor>> {
-        let attributes: Vec<_> = self.all_nodes().into_iter().flat_map(Node::attributes).collect();
+        let attributes: Vec<_> = self.all_attributes().collect();
         let sparse = self
             .all_graphs()
             .flat_map(|graph| &graph.sparse_initializers)
-            .chain(attributes.iter().filter_map(|attribute| attribute.sparse_tensor.as_deref()));
+            .chain(attributes.iter().flat_map(|it| it.sparse_tensor.as_deref().into_iter().chain(&it.sparse_tensors)));
         self.all_graphs()
             .flat_map(|graph| &graph.initializers)
             .chain(

@@ -1,5 +1,5 @@
 //! Finds subnormal weights that can be zeroed. Intel CPUs multiply them very slowly, and beside a weight of ordinary
-//! size they add nothing to a sum.
+//! size they add nothing to a sum. A sum may have no other term, so they stay if the graph could magnify it.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -10,10 +10,12 @@ use super::{
     Model,
     content::{Content, Opened},
     external,
+    flow::Flow,
+    magnified::magnified,
     placed::Placed,
     proto::{self, Name, Tensor},
 };
-use crate::{Element, Result, system::vectorized};
+use crate::{Element, Result, system::vectorized, value::Constant};
 
 /// The bits of the least normal magnitude, and of 2^-30, the least that counts as ordinary.
 const LEAST_NORMAL: u32 = 1 << 23;
@@ -85,8 +87,8 @@ impl Model {
         Some((file + 1, start..start.checked_add(size).filter(|&end| end <= len)?))
     }
 
-    /// Scans the eligible tensors, but for those whose names `is_replaced` accepts.
-    pub(crate) fn find_subnormals(&self, is_replaced: impl Fn(&[u8]) -> bool) -> Result<Vec<Find>> {
+    /// Scans the eligible tensors, but for those that `given` replaces.
+    pub(crate) fn find_subnormals(&self, given: &[(&str, &Constant)]) -> Result<Vec<Find>> {
         let Some(structure) = self.structure() else { return Ok(Vec::new()) };
         // Two tensors may name the same bytes of an external file, and the other may be read by anything.
         let mut places: Vec<_> = structure.all_tensors().into_iter().filter_map(|tensor| self.locate(tensor)).collect();
@@ -101,6 +103,7 @@ impl Model {
             *before = if range.end > before.end { range } else { *before };
         }
 
+        let is_replaced = |name: &Name| given.iter().any(|(given, _)| given.as_bytes() == name);
         let candidates = eligible(structure).into_iter().filter(|(name, _)| !is_replaced(name));
         let mut places: Vec<_> = candidates.filter_map(|(_, tensor)| self.locate(tensor)).collect();
         places.retain(|(file, range)| !shared.contains(&(*file, range.start)));
@@ -109,6 +112,11 @@ impl Model {
             let ranges: Vec<_> = places.iter().filter(|place| place.0 == file).map(|place| place.1.clone()).collect();
             finds.extend(scan(content, ranges)?.into_iter().map(|(range, count)| Find { file, range, count }));
         }
+        if !finds.is_empty() {
+            let Some(flow) = Flow::of(self, given)? else { return Ok(Vec::new()) };
+            let kept: HashSet<_> = magnified(&flow).filter_map(|value| self.locate(value.tensor()?)).collect();
+            finds.retain(|find| !kept.contains(&(find.file, find.range.clone())));
+        }
         Ok(finds)
     }
 
@@ -116,7 +124,7 @@ impl Model {
     pub fn subnormal_count(&self) -> Option<usize> {
         self.structure()?;
         let whole = if self.weight_files.is_empty() { &self.clone().with_weight_files(&[]).ok()? } else { self };
-        Some(whole.find_subnormals(|_| false).ok()?.iter().map(|find| find.count).sum())
+        Some(whole.find_subnormals(&[]).ok()?.iter().map(|find| find.count).sum())
     }
 }
 

@@ -80,7 +80,7 @@ pub fn unzip(model: &proto::Model, patch: &mut Patch) -> Result<Option<Unzipped>
         patch.added.nodes.push(fresh::Node { op_type: "Identity".into(), inputs, outputs, ..Default::default() });
         patch.added.outputs.push(fresh::end(name, Some(Element::Float32), None));
     }
-    if !model.opsets.iter().any(|opset| matches!(&*opset.domain, b"" | b"ai.onnx")) {
+    if model.opset().is_none() {
         patch.added_opsets.push(proto::Opset { domain: Name::new(), version: 13 });
     }
     Ok((!labels.is_empty()).then(|| Unzipped { labels, output_order: output_names().cloned().collect() }))

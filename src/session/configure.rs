@@ -1,5 +1,7 @@
 //! From corten's options to the engine's.
 
+use std::collections::BTreeMap;
+
 use ort::session::builder::{GraphOptimizationLevel, SessionBuilder};
 
 use super::{OptimizationLevel, Options};
@@ -17,9 +19,12 @@ const SPIN_MICROSECONDS: &str = "500";
 /// An older engine can only stop the spinning at the end of each run.
 const FIRST_WITH_SPIN_DURATION: u32 = 26;
 
+pub(super) const DISABLED_PASSES_KEY: &str = "optimization.disable_specified_optimizers";
+
 pub(super) type Entries = Vec<(&'static str, String)>;
 
-/// Gives the builder, and the names of its providers. The user's config entries outrank `entries`.
+/// Gives the builder, and the names of its providers. The user's config entries outrank `entries`, but the two
+/// lists of disabled passes are joined.
 pub(super) fn builder(
     engine: &Engine,
     options: &Options,
@@ -31,6 +36,8 @@ pub(super) fn builder(
     if engine.minor_version() < FIRST_WITH_SPIN_DURATION {
         entries.push(("session.force_spinning_stop", "1".into()));
     }
+    // Left to itself, the engine rounds the floats that it multiplies with quantized weights to 8 bits.
+    entries.push(("session.qdq_matmulnbits_accuracy_level", "0".into()));
     if !options.is_cpu_only() {
         entries.push(("session.record_ep_graph_assignment_info", "1".into()));
     }
@@ -97,10 +104,11 @@ fn configure(builder: SessionBuilder, options: &Options, entries: &Entries) -> o
     for (name, size) in &options.dimension_overrides {
         builder = builder.with_dimension_override(name, *size as i64)?;
     }
-    let theirs = || options.config_entries.iter().map(|(key, value)| (key.as_str(), value));
-    let ours =
-        entries.iter().map(|(key, value)| (*key, value)).filter(|(key, _)| theirs().all(|(given, _)| given != *key));
-    let builder =
-        ours.chain(theirs()).try_fold(builder, |builder, (key, value)| builder.with_config_entry(key, value))?;
+    let mut all: BTreeMap<_, _> = entries.iter().cloned().collect();
+    for (key, value) in &options.config_entries {
+        let ours = all.get(&**key).filter(|_| key == DISABLED_PASSES_KEY);
+        all.insert(key, ours.map_or_else(|| value.clone(), |ours| format!("{ours};{value}")));
+    }
+    let builder = all.into_iter().try_fold(builder, |builder, (key, value)| builder.with_config_entry(key, value))?;
     options.customize.iter().try_fold(builder, |builder, customize| customize(builder))
 }

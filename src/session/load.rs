@@ -103,6 +103,7 @@ impl Loader<'_> {
         entries.push(("session.load_model_format", if self.model.is_ort_format() { "ORT" } else { "ONNX" }.into()));
         entries.push(("session.use_ort_model_bytes_directly", directly.into()));
         entries.push(("session.use_ort_model_bytes_for_initializers", directly.into()));
+        entries.push((configure::DISABLED_PASSES_KEY, self.rewrite.flawed_passes.join(";")));
         if let Some(weights) = &copy.weights_folder {
             entries.push((super::options::WEIGHTS_FOLDER_KEY, weights.path().to_string_lossy().into()));
             // SAFETY: these are private copies.

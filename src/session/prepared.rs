@@ -5,14 +5,14 @@ use std::{path::PathBuf, sync::Arc, thread};
 use corten_kernels::{Role, Target};
 
 use super::{
-    Instance, Options, Place, Signature, checks, kernels,
+    Instance, OptimizationLevel, Options, Place, Signature, checks, kernels,
     key::settings,
     load::{Loader, Opened},
     pace::Gait,
     private::Rewrite,
 };
 use crate::{
-    Result,
+    Error, Result,
     cache::{
         self,
         optimized::{HeldEntry, Slot},
@@ -31,6 +31,8 @@ pub(crate) struct Prepared {
     held: Arc<Model>,
     rewrite: Rewrite,
     target: Option<Target>,
+    /// The level that was asked for, or the highest at which the model loads.
+    level: OptimizationLevel,
     /// The optimized model, if the first session came from the cache.
     cached: Option<HeldEntry>,
     pub is_predictable: bool,
@@ -47,6 +49,7 @@ impl Prepared {
             let model = Arc::new(model);
             let mut prepared = Self {
                 target: kernels::target(&model, options)?,
+                level: options.optimization_level,
                 is_predictable: model.is_predictable(),
                 gait: Gait::of(&model),
                 given: model.clone(),
@@ -63,7 +66,7 @@ impl Prepared {
     /// Makes another session, with the arithmetic of the first. The user's files are not read.
     pub(super) fn load_again(&self, options: &Options) -> Result<Instance> {
         undisturbed(options, || {
-            let loader = self.loader()?;
+            let (loader, options) = (self.loader()?, &Options { optimization_level: self.level, ..options.clone() });
             let opened = match &self.cached {
                 Some(entry) => entry.with_folder(|folder| loader.open_saved(folder, options))?,
                 None => loader.open_plain(options, loader.setup(options, Role::Run).as_ref())?.0,
@@ -91,7 +94,8 @@ impl Prepared {
         let (opened, copy) = thread::scope(|scope| {
             let copier =
                 copy_is_needed(root.is_some()).then(|| pool::thread().spawn_scoped(scope, || model.content.spilled()));
-            (self.open_first(options, root), copier.and_then(|copier| copier.ok()?.join().ok()))
+            let opened = self.open_first(options, root).or_else(|error| self.open_less_optimized(options, error));
+            (opened, copier.and_then(|copier| copier.ok()?.join().ok()))
         });
         let opened = opened?;
         // The cache may have failed, or the thread.
@@ -113,6 +117,28 @@ impl Prepared {
             log::record(LogLevel::Warning, format!("{} is loaded without the cache: {error}", self.given.name()));
             Ok(opened)
         })
+    }
+
+    /// The last resort for a model that the engine's optimizer breaks. Gives `error` for one that is broken anyway.
+    fn open_less_optimized(&mut self, options: &Options, error: Error) -> Result<Opened> {
+        use OptimizationLevel::{Basic, Disable, Extended};
+        let asked = options.optimization_level;
+        if asked == Disable || error.engine_status().is_none() || error.is_shortage() {
+            return Err(error);
+        }
+        let at = |optimization_level| Options { optimization_level, ..options.clone() };
+        let trial = Options { log_level: Some(LogLevel::Fatal), optimized_model_path: None, ..at(Disable) };
+        self.target = None;
+        if self.loader()?.open_plain(&trial, None).is_ok() {
+            for level in [Extended, Basic, Disable].into_iter().filter(|&level| (level as u8) < asked as u8) {
+                let Ok(opened) = self.open_uncached(&at(level)) else { continue };
+                let (name, lower) = (self.given.name(), level.name());
+                log::record(LogLevel::Warning, format!("{name} is loaded at optimization level {lower:?}: {error}"));
+                self.level = level;
+                return Ok(opened);
+            }
+        }
+        Err(error)
     }
 
     fn open_uncached(&mut self, options: &Options) -> Result<Opened> {

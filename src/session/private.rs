@@ -19,18 +19,23 @@ use crate::{
     model::{
         External, Model,
         content::Content,
+        division,
         external::WeightFile,
-        fresh,
+        flow::Flow,
+        fresh, locale, passes,
         patch::{Edits, Patch},
         proto::Graph,
         subnormal::{self, Find},
         zipmap::{self, Unzipped},
     },
+    value::Constant,
 };
 
 /// How the engine's copy differs from the user's model.
 pub(super) struct Rewrite {
     edits: Option<Edits>,
+    /// The passes of the engine's optimizer that would get this model wrong.
+    pub flawed_passes: Vec<&'static str>,
     /// Finding these reads all the weights, which a load from the cache has no need to.
     changes: OnceLock<Vec<Change>>,
 }
@@ -66,14 +71,31 @@ fn place_of(model: &Model, name: &str) -> Option<(usize, Range<usize>)> {
     model.locate(model.graph("load").ok()?.initializers.iter().find(|tensor| tensor.name == name.as_bytes())?)
 }
 
+/// The tensors that the user gives for the model's own, by name.
+fn given_weights(options: &Options) -> Vec<(&str, &Constant)> {
+    let supplied = options.external_data.iter().filter_map(|(name, given)| match given {
+        External::Tensor(tensor) => Some((&**name, tensor)),
+        _ => None,
+    });
+    supplied.chain(options.initializers.iter().map(|(name, tensor)| (&**name, tensor))).collect()
+}
+
 /// The changes to a model's structure, and what is needed to hide them from the user.
-fn rewrite<'a>(model: &'a Model, options: &Options) -> Result<(Option<Patch<'a>>, Option<Unzipped>)> {
+fn rewrite<'a>(
+    model: &'a Model,
+    flow: Option<&Flow>,
+    options: &Options,
+) -> Result<(Option<Patch<'a>>, Option<Unzipped>)> {
     let Some(structure) = model.structure() else { return Ok((None, None)) };
     let mut patch = model.patch("load")?;
     for (name, value) in options.initializers.iter().filter(|(name, _)| place_of(model, name).is_none()) {
         let names = patch.graph.initializers.iter().map(|tensor| &tensor.name);
         patch.retire_named(Graph::INITIALIZERS, names, |own| own == name.as_bytes());
         patch.added.initializers.push(fresh::Tensor::new(name, value));
+    }
+    if let Some(flow) = flow {
+        division::guard(flow, &mut patch)?;
+        locale::stand_in(flow, &mut patch)?;
     }
     // A saved model must have the user's own outputs.
     let unzipped = if options.optimized_model_path.is_some() { None } else { zipmap::unzip(structure, &mut patch)? };
@@ -83,15 +105,17 @@ fn rewrite<'a>(model: &'a Model, options: &Options) -> Result<(Option<Patch<'a>>
 impl Rewrite {
     /// Also gives what the signature must hide.
     pub fn of(model: &Model, options: &Options) -> Result<(Self, Option<Unzipped>)> {
-        let (patch, unzipped) = rewrite(model, options)?;
-        Ok((Self { edits: patch.map(Patch::finish).transpose()?, changes: OnceLock::new() }, unzipped))
+        let flow = Flow::of(model, &given_weights(options))?;
+        let (patch, unzipped) = rewrite(model, flow.as_ref(), options)?;
+        let flawed_passes = if model.is_ort_format() { Vec::new() } else { passes::flawed(flow.as_ref()) };
+        Ok((Self { edits: patch.map(Patch::finish).transpose()?, flawed_passes, changes: OnceLock::new() }, unzipped))
     }
 
     pub fn digest(&self) -> u128 {
         // The changes follow from the weights, the options and corten's source.
-        let Self { edits, changes: _ } = self;
+        let Self { edits, flawed_passes, changes: _ } = self;
         let mut hasher = Xxh3::new();
-        edits.hash(&mut hasher);
+        (edits, flawed_passes).hash(&mut hasher);
         hasher.digest128()
     }
 
@@ -99,12 +123,8 @@ impl Rewrite {
         if let Some(changes) = self.changes.get() {
             return Ok(changes);
         }
-        let supplied = options.external_data.iter().filter(|(_, given)| matches!(given, External::Tensor(_)));
-        let replaced: Vec<_> = options.initializers.iter().map(|it| &it.0).chain(supplied.map(|it| &it.0)).collect();
         let finds = match options.optimization_level {
-            OptimizationLevel::All => {
-                model.find_subnormals(|name| replaced.iter().any(|given| given.as_bytes() == name))?
-            }
+            OptimizationLevel::All => model.find_subnormals(&given_weights(options))?,
             _ => Vec::new(),
         };
         let mut changes: Vec<_> =
@@ -126,9 +146,9 @@ impl<'a> PrivateCopy<'a> {
         let changes = rewrite.changes(model, options)?;
         let inside: Vec<_> = changes.iter().filter(|change| change.file == 0).collect();
         let bytes = if rewrite.edits.is_some() || !inside.is_empty() {
-            let mut bytes = rewrite.edits.as_ref().unwrap_or(&Edits::default()).apply(&model.content)?;
+            let mut bytes = model.content.read(0..model.content.len())?;
             inside.iter().for_each(|change| change.apply(&mut bytes[change.range.clone()]));
-            Some(bytes.into())
+            Some(rewrite.edits.iter().try_fold(bytes, |bytes, edits| edits.apply(bytes))?.into())
         } else if model.content.stamp().is_none() || !model.weight_files.is_empty() {
             Some(model.content.bytes()?)
         } else {

@@ -1,10 +1,12 @@
 mod files;
+mod locale;
 mod process;
 #[cfg(feature = "python")]
 mod socket;
 mod telemetry;
 
 pub use files::*;
+pub use locale::has_locale;
 pub use process::*;
 #[cfg(feature = "python")]
 pub use socket::*;

@@ -1,9 +1,11 @@
 mod files;
+mod locale;
 mod process;
 #[cfg(feature = "python")]
 mod socket;
 
 pub use files::*;
+pub use locale::has_locale;
 pub use process::*;
 #[cfg(feature = "python")]
 pub use socket::*;
