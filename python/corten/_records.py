@@ -127,3 +127,5 @@ class BatcherStats(NamedTuple):
     """Why requests are not merged."""
     padding_off: str | None
     """Why requests of different lengths are not merged."""
+    alone: dict[str, int]
+    """Each reason that requests ran alone for, with how many did."""

@@ -1,19 +1,17 @@
 //! Runs one batch: merged where that is trusted, and alone where it is not, or where it fails.
 
-use std::{ops::Range, sync::Arc, time::Instant};
+use std::{sync::Arc, time::Instant};
 
 use super::{
     Request, Shared,
     backlog::Member,
-    compare,
-    guard::{Case, Check},
-    merge::Merged,
+    guard::{Case, Check, Verdict},
     policy::Size,
     scheduler::Lane,
+    stats::Alone,
 };
 use crate::{
-    Call, Result, Value,
-    engine::Provider,
+    Call, Error, ErrorKind, Result,
     pool::{Job, without_panic},
     run::{Control, Reason, Stop},
 };
@@ -26,14 +24,9 @@ pub struct Part<'a> {
     pub outcome: Option<Result<()>>,
 }
 
-fn rows_of(parts: &[Part], member: usize) -> Range<usize> {
-    let first = parts[..member].iter().map(|part| part.request.rows).sum();
-    first..first + parts[member].request.rows
-}
-
 impl Shared {
-    /// Gives each job with its outcome.
-    pub(super) fn execute(&self, mut batch: Vec<Member>, lane: Lane) -> Vec<(Job, Result<()>)> {
+    /// Gives each job with its outcome. `why` is the reason that the batch is not larger.
+    pub(super) fn execute(&self, mut batch: Vec<Member>, lane: Lane, why: Alone) -> Vec<(Job, Result<()>)> {
         let now = Instant::now();
         let waited = batch.iter().map(|member| now - member.since).sum::<std::time::Duration>();
         let mut parts: Vec<_> = batch
@@ -47,17 +40,23 @@ impl Shared {
             .collect();
         let ran = without_panic(|| {
             match &mut parts[..] {
-                [only] => self.run_in_pieces(only, lane),
+                [] => {}
+                [only] => {
+                    self.run_in_pieces(only, lane);
+                    self.run_alone(only, lane, Some(why));
+                }
                 several => self.run_merged(several, lane),
             }
-            parts.iter_mut().for_each(|part| self.run_alone(part, lane, true));
             Ok(())
         });
         let outcomes: Vec<_> = parts.into_iter().map(|part| part.outcome.unwrap_or_else(|| ran.clone())).collect();
-        let stats = &mut self.lock().stats;
-        stats.requests += batch.len();
-        stats.rows += batch.iter().map(|member| member.request.rows).sum::<usize>();
-        stats.queue_time += waited;
+        batch.iter().for_each(Member::fill_seat);
+        let mut state = self.lock();
+        state.guard.count_batch();
+        state.stats.requests += batch.len();
+        state.stats.rows += batch.iter().map(|member| member.request.rows).sum::<usize>();
+        state.stats.queue_time += waited;
+        drop(state);
         // A late answer is still late.
         let settle = |(Member { job, .. }, outcome): (Member, Result<()>)| {
             let stopped = job.control.stop().reason().map(Reason::error);
@@ -66,8 +65,14 @@ impl Shared {
         batch.into_iter().zip(outcomes).map(settle).collect()
     }
 
-    /// The one way that a Batcher runs a call. It is stopped when all of `owners` are, and its cost is learned.
-    pub(super) fn run_for(&self, call: &mut Call, owners: Vec<Arc<Stop>>, size: Size, lane: Lane) -> Result<()> {
+    /// The one way that a Batcher runs a call. It is stopped when all of `owners` are. With a `size`, its cost is learned.
+    pub(super) fn run_for(
+        &self,
+        call: &mut Call,
+        owners: Vec<Arc<Stop>>,
+        size: Option<Size>,
+        lane: Lane,
+    ) -> Result<()> {
         let control = Control::new(None, None)?;
         let mut state = self.lock();
         if owners.iter().all(|stop| stop.reason().is_some()) {
@@ -80,84 +85,114 @@ impl Shared {
         let (took, mut state) = (start.elapsed(), self.lock());
         state.flights.remove(key);
         state.stats.run_time += took;
-        outcome.map(|()| state.policy.record(size, lane.side_by_side, took))
+        outcome.map(|()| size.into_iter().for_each(|size| state.policy.record(size, lane.side_by_side, took)))
     }
 
-    /// Runs a part that has no outcome yet. `serves` says that its result will be the answer.
-    pub(super) fn run_alone(&self, part: &mut Part, lane: Lane, serves: bool) {
+    /// Runs a part that has no outcome yet. Without a reason `why` it is not merged, that counts as a check.
+    pub(super) fn run_alone(&self, part: &mut Part, lane: Lane, why: Option<Alone>) {
         if part.outcome.is_none() {
-            part.outcome = Some(self.run_for(part.call, vec![part.stop.clone()], part.request.size(), lane));
-            self.count(serves, lane, part.request.size(), 0);
+            part.outcome = Some(self.run_for(part.call, vec![part.stop.clone()], Some(part.request.size()), lane));
+            let mut state = self.lock();
+            match why.filter(|_| !lane.probe) {
+                Some(why) => self.count_alone(&mut state, &part.request, why),
+                None => state.stats.checks += 1,
+            }
         }
     }
 
-    pub(super) fn count(&self, serves: bool, lane: Lane, size: Size, padding: usize) {
-        let stats = &mut self.lock().stats;
-        if serves && !lane.probe {
-            stats.batches += 1;
-            stats.elements += size.rows * size.length;
-            stats.padding += padding;
-        } else {
-            stats.checks += 1;
-        }
-    }
-
-    /// Gives outcomes to the parts that it can. The rest are left to run alone.
+    /// Gives each of several parts an outcome. A probe may be left without.
     pub(super) fn run_merged(&self, parts: &mut [Part], lane: Lane) {
         let calls: Vec<&Call> = parts.iter().map(|part| &*part.call).collect();
-        let (first, rows) = (parts[0].request, parts.iter().map(|part| part.request.rows).sum());
-        let padded = parts.iter().any(|part| part.request.lengths != first.lengths);
-        let varied = if self.options.verify { self.layout.varied_inputs(&calls) } else { 0 };
-        let case = Case { kind: first.kind.unwrap_or_default(), padded, rows, varied };
+        let size = Size {
+            rows: parts.iter().map(|part| part.request.rows).sum(),
+            length: parts.iter().map(|part| part.request.length).max().unwrap_or(1),
+        };
+        let case = self.case_of(parts, &calls, size);
         let check = if self.options.verify { self.lock().guard.check_for(case) } else { Check::None };
-        if check == Check::All && !self.layout.is_telling(&calls) {
-            return;
-        }
-        let size = Size { rows, length: parts.iter().map(|part| part.request.length).max().unwrap_or(1) };
-        let owners = parts.iter().map(|part| part.stop.clone()).collect();
-        let call = self
-            .layout
-            .merge(&calls, None)
-            .and_then(|mut call| self.run_for(&mut call, owners, size, lane).map(|()| call));
-
-        let served = call.and_then(|call| self.check_and_serve(&call, parts, case, check, lane));
-        let useful: usize = parts.iter().map(|part| part.request.rows * part.request.length).sum();
-        self.count(matches!(served, Ok(true)), lane, size, rows * size.length - useful);
-        if let Err(error) = served {
-            // One bad request fails its whole batch. If none fails alone, it is the merge that the model cannot take.
-            parts.iter_mut().for_each(|part| self.run_alone(part, lane, true));
-            if !error.is_shortage()
-                && parts.iter().all(|part| matches!(part.outcome, Some(Ok(()))) && part.stop.reason().is_none())
-            {
-                self.lock()
-                    .guard
-                    .failed(padded, format!("a merged run failed where each request alone did not: {error}"));
+        let are_copies = check != Check::None && case.varied == [0, 0];
+        if (check == Check::All || are_copies) && !self.layout.is_telling(&calls) {
+            if lane.probe {
+                return;
+            } else if !are_copies {
+                return parts.iter_mut().for_each(|part| self.run_alone(part, lane, Some(Alone::Untelling)));
             }
+        }
+        let owners = parts.iter().map(|part| part.stop.clone()).collect();
+        let served =
+            calls[0].sibling().and_then(|empty| self.layout.merge(empty, &calls, None)).and_then(|mut call| {
+                self.run_for(&mut call, owners, Some(size), lane)?;
+                self.layout.check_outputs(&call, size.rows)?;
+                Ok(call)
+            });
+        let served = served.and_then(|call| match are_copies {
+            true => self.serve_copies(parts, lane),
+            false => self.check_and_serve(&call, parts, case, check, lane),
+        });
+
+        let useful: usize = parts.iter().map(|part| part.request.rows * part.request.length).sum();
+        let mut state = self.lock();
+        if matches!(served, Ok(true)) && !lane.probe {
+            state.count_run(size, size.rows * size.length - useful);
+            state.has_merged = true;
+        } else {
+            state.stats.checks += 1;
+        }
+        drop(state);
+        if !matches!(served, Ok(true)) {
+            parts.iter_mut().for_each(|part| self.run_alone(part, lane, Some(Alone::Failure)));
+        }
+        if let Err(error) = served {
+            self.blame(parts, case, check, &error);
+        }
+    }
+
+    fn case_of(&self, parts: &[Part], calls: &[&Call], size: Size) -> Case {
+        let first = parts[0].request;
+        let padded = parts.iter().any(|part| part.request.lengths != first.lengths);
+        let varied = match self.options.verify {
+            true => [self.layout.varied_inputs(calls), if padded { self.layout.padded_axes(calls) } else { 0 }],
+            false => [0, 0],
+        };
+        let shortest = parts.iter().map(|part| part.request.length).min().unwrap_or(1);
+        let stretch = (size.length - shortest) as f64 / shortest as f64;
+        Case { kind: first.kind.unwrap_or_default(), padded, rows: size.rows, varied, shortest, stretch }
+    }
+
+    /// One bad request fails its whole batch. If none fails alone, it is the merge that the model cannot take.
+    fn blame(&self, parts: &[Part], case: Case, check: Check, error: &Error) {
+        let is_explained =
+            error.is_shortage() || error.kind() == ErrorKind::Closed || self.layout.has_obstacle(parts[0].call);
+        if !is_explained
+            && parts.iter().all(|part| matches!(part.outcome, Some(Ok(()))) && part.stop.reason().is_none())
+        {
+            let why = format!("a merged run failed where each request alone did not: {error}");
+            let verdict = if case.padded { Verdict::StopPadding(why) } else { Verdict::StopMerging(why) };
+            self.lock().guard.note(case, check, verdict);
         }
     }
 
     /// Runs alone the parts that `check` names. If they agree with the merged `call`, gives the others their shares.
     /// Says whether any answer came from it.
     fn check_and_serve(&self, call: &Call, parts: &mut [Part], case: Case, check: Check, lane: Lane) -> Result<bool> {
-        let merged = self.layout.check_outputs(call, case.rows)?;
+        let only = |member: usize| member..member + 1;
         let checked = match check {
             Check::All => 0..parts.len(),
-            Check::One(number) => number % parts.len()..number % parts.len() + 1,
+            Check::One(number) => only(number % parts.len()),
+            Check::Shortest => only(parts.iter().position(|part| part.request.length == case.shortest).unwrap_or(0)),
             Check::None => 0..0,
         };
-        for part in &mut parts[checked.clone()] {
-            self.run_alone(part, lane, check == Check::All);
+        if !checked.is_empty() {
+            for part in &mut parts[checked.clone()] {
+                self.run_alone(part, lane, (check == Check::All).then_some(Alone::Trial));
+            }
+            let verdict = self.verify(call, parts, checked, lane)?;
+            let agrees = matches!(verdict, Verdict::Agrees);
+            self.lock().guard.note(case, check, verdict);
+            if !agrees || check == Check::All {
+                return Ok(false);
+            }
         }
-        if let Some((member, why)) = self.find_mismatch(&merged, parts, checked)? {
-            let by_padding = case.padded && self.padding_alone_changes(call, &parts[member], lane);
-            self.lock()
-                .guard
-                .failed(by_padding, format!("{why} when {}", if by_padding { "padded" } else { "merged" }));
-            return Ok(false);
-        } else if check == Check::All && parts.iter().all(|part| matches!(part.outcome, Some(Ok(())))) {
-            self.lock().guard.passed(case);
-        }
-        let mut first_row = 0;
+        let (merged, mut first_row) = (self.layout.check_outputs(call, case.rows)?, 0);
         for part in parts {
             let rows = first_row..first_row + part.request.rows;
             first_row = rows.end;
@@ -165,62 +200,6 @@ impl Shared {
                 part.outcome = Some(Ok(merged.give(part.call, rows)?));
             }
         }
-        Ok(check != Check::All)
+        Ok(true)
     }
-
-    /// The first of the `checked` parts, which have run alone, that the merged run would have served otherwise.
-    fn find_mismatch(&self, merged: &Merged, parts: &[Part], checked: Range<usize>) -> Result<Option<(usize, String)>> {
-        const MOST_SURVEYED: usize = 16;
-        if checked.is_empty() {
-            return Ok(None);
-        }
-        let share = |member: usize| merged.share(parts[member].call, rows_of(parts, member));
-        let survey = (0..parts.len().min(MOST_SURVEYED)).map(share).collect::<Result<Vec<_>>>()?;
-        let usual: Vec<_> = (0..survey[0].len())
-            .map(|position| compare::usual_magnitude(survey.iter().map(|it| &it[position])))
-            .collect();
-        for member in checked {
-            let why = match &parts[member].outcome {
-                Some(Ok(())) if member < survey.len() => mismatch(parts[member].call, &survey[member], &usual)?,
-                Some(Ok(())) => mismatch(parts[member].call, &share(member)?, &usual)?,
-                Some(Err(error))
-                    if parts[member].stop.reason().is_none()
-                        && error.engine_status().is_some()
-                        && !error.is_shortage() =>
-                {
-                    Some("a request that fails alone succeeds".into())
-                }
-                _ => None,
-            };
-            if let Some(why) = why {
-                return Ok(Some((member, why)));
-            }
-        }
-        Ok(None)
-    }
-
-    /// Whether a part's answer changes when it is padded as in `merged`, even with no other rows.
-    fn padding_alone_changes(&self, merged: &Call, part: &Part, lane: Lane) -> bool {
-        let compare = || {
-            let mut padded = self.layout.merge(&[part.call], Some(merged))?;
-            padded.run_among(&Control::new(None, None)?, lane.crowd)?;
-            let share =
-                self.layout.check_outputs(&padded, part.request.rows)?.share(part.call, 0..part.request.rows)?;
-            mismatch(part.call, &share, &vec![0.0; share.len()])
-        };
-        !matches!(compare(), Ok(None))
-    }
-}
-
-fn mismatch(alone: &Call, share: &[Value], usual: &[f64]) -> Result<Option<String>> {
-    let on_cpu = alone.loaded().providers == [Provider::cpu().name];
-    for (position, (merged, &usual)) in share.iter().zip(usual).enumerate() {
-        if let Some(how) = compare::difference(alone.output(position)?, merged, usual, on_cpu)? {
-            return Ok(Some(format!(
-                "output {:?} {how}",
-                alone.signature().outputs()[alone.selection()[position]].name
-            )));
-        }
-    }
-    Ok(None)
 }

@@ -1,10 +1,7 @@
 //! Requests that take microseconds never go to a worker. An event loop's tasks each leave theirs at their first
 //! step, and the first to take its second step runs them all.
 
-use std::{
-    sync::{Arc, Mutex, atomic::Ordering::Relaxed},
-    time::Instant,
-};
+use std::sync::{Arc, Mutex, atomic::Ordering::Relaxed};
 
 use super::{Batcher, Request, Shared, backlog::Member, scheduler::Lane};
 use crate::{
@@ -45,12 +42,14 @@ impl Batcher {
         let shared = self.shared.clone();
         let has_company = shared.between_steps.fetch_add(1, Relaxed) > 0;
         let mut gathered = Gathered { shared, done: None, waiting: None, generation: process::generation() };
-        if has_company && request.kind.is_some() && self.shared.may_merge(&self.shared.lock()) {
-            let slot = Slot::default();
+        let queue = (has_company && request.kind.is_ok()).then(|| self.shared.lock());
+        let queue = queue.filter(|state| self.shared.may_merge(state)).map(|it| (it.backlog.len(), it.backlog.bytes));
+        if let Some((queued, queued_bytes)) = queue {
+            let (slot, mut backlog) = (Slot::default(), lock(self.shared.gathered.get()));
+            self.shared.room.check(queued + backlog.len(), queued_bytes + backlog.bytes, call.input_bytes())?;
             let target = slot.clone();
             let job = Job::new(call, Control::new(None, None)?, move |outcome| *lock(&target) = Some(outcome));
-            gathered.waiting =
-                Some((lock(self.shared.gathered.get()).push(Member { job, request, since: Instant::now() }), slot));
+            gathered.waiting = Some((backlog.push(Member::new(job, request)), slot));
         } else {
             self.count_direct(&request);
             gathered.done = Some(call.run(None).map(|()| call));
@@ -66,9 +65,9 @@ impl Gathered {
             // Held during each run, so a request that is not in it has its answer.
             let mut backlog = lock(self.shared.gathered.get());
             while backlog.len() > 0 && lock(&slot).is_none() {
-                let numbers = self.shared.choose(&self.shared.lock(), &backlog, Lane::default(), MOST_GATHERED);
-                let batch = numbers.into_iter().filter_map(|number| backlog.remove(number)).collect();
-                self.shared.execute(batch, Lane::default()).into_iter().for_each(|(job, outcome)| job.answer(outcome));
+                let (numbers, why) = self.shared.choose(&self.shared.lock(), &backlog, Lane::default(), MOST_GATHERED);
+                let answers = self.shared.execute(backlog.take(numbers), Lane::default(), why);
+                answers.into_iter().for_each(|(job, outcome)| job.answer(outcome));
             }
             self.done = lock(&slot).take();
         }

@@ -2,7 +2,7 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    sync::Arc,
+    sync::{Arc, OnceLock},
 };
 
 use super::BatchOptions;
@@ -26,8 +26,10 @@ pub struct Output {
     pub axis: Option<usize>,
     /// Each axis to cut, with the input and the axis there that give its length.
     pub trims: Vec<(usize, (usize, usize))>,
+    /// Whether its batch axis is declared with a fixed size. Exports often declare that of their example, so runs decide.
+    pub is_doubted: bool,
     /// Why it cannot be split among requests.
-    pub obstacle: Option<String>,
+    pub obstacle: OnceLock<String>,
 }
 
 pub struct Layout {
@@ -111,11 +113,19 @@ impl Layout {
         }
         for port in outputs {
             let (axis, obstacle) = batch_axis(&axes, port, false)?;
-            let trims = if obstacle.is_none() { layout.trims(signature, options, port, axis)? } else { Vec::new() };
-            layout.outputs.push(Output { axis, trims, obstacle });
+            let declared = axis.and_then(|axis| dims(port)?.get(axis));
+            // Without checks, a size other than 1 could match the rows of a batch by chance.
+            let is_doubted = matches!(declared, Some(&Dim::Fixed(size)) if size == 1 || options.verify);
+            let (trims, obstacle) = match (layout.trims(signature, options, port, axis), obstacle) {
+                (Ok(trims), _) if is_doubted => (trims, OnceLock::new()),
+                (_, Some(why)) => (Vec::new(), why.into()),
+                (trims, None) => (trims?, OnceLock::new()),
+            };
+            layout.outputs.push(Output { axis, trims, is_doubted, obstacle });
         }
-        if layout.outputs.iter().all(|output| output.obstacle.is_some()) {
-            layout.obstacle = layout.obstacle.or(layout.outputs.first().and_then(|output| output.obstacle.clone()));
+        if layout.outputs.iter().all(|output| output.obstacle.get().is_some()) {
+            layout.obstacle =
+                layout.obstacle.or(layout.outputs.first().and_then(|output| output.obstacle.get().cloned()));
         }
         for (output, input) in &options.state {
             let (from, to) = (place("state", output, outputs)?, place("state", input, feeds)?);

@@ -20,9 +20,8 @@ fn shape_of(call: &Call, input: usize) -> &[usize] {
 }
 
 impl Layout {
-    /// A sealed call with the rows of `members`, which are of one kind. It is padded at least as far as `like` is.
-    pub fn merge(&self, members: &[&Call], like: Option<&Call>) -> Result<Call> {
-        let mut merged = members[0].sibling()?;
+    /// Feeds an empty call the rows of `members`, which are of one kind. It is padded at least as far as `like` is.
+    pub fn merge(&self, mut merged: Call, members: &[&Call], like: Option<&Call>) -> Result<Call> {
         for (index, input) in self.inputs.iter().enumerate() {
             let parts: Vec<_> = members.iter().filter_map(|member| Some(member.input(index)?.0)).collect();
             let at_least = like.map_or(&[][..], |like| shape_of(like, index));
@@ -70,11 +69,13 @@ impl Layout {
             let (whole, output) = (Whole::new(call.output(position)?)?, &self.outputs[index]);
             let (name, shape) = (&call.signature().outputs()[index].name, whole.tensor.shape);
             if let Some(axis) = output.axis.filter(|&axis| shape.get(axis) != Some(&rows)) {
-                fail!(
-                    Run,
-                    "output {name:?} came as {} for {rows} rows, which are not along its axis {axis}",
-                    bracketed(shape)
-                );
+                let shape = bracketed(shape);
+                let why =
+                    format!("output {name:?} came as {shape} for {rows} rows, which are not along its axis {axis}");
+                if output.is_doubted {
+                    output.obstacle.get_or_init(|| why.clone());
+                }
+                fail!(Run, "{why}");
             }
             Ok(whole)
         };

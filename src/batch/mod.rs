@@ -1,6 +1,7 @@
 //! Merges the requests of many callers into few runs, and gives each the answer that it would get alone.
 //!
 //! `scheduler` takes batches from the `backlog` as the `policy` advises, and `execute` runs them as the `guard` allows.
+//! The guard goes by what `verify` finds.
 
 mod backlog;
 mod blocks;
@@ -13,10 +14,17 @@ mod merge;
 mod options;
 mod pieces;
 mod policy;
+mod repeats;
 mod request;
+mod response;
+mod scale;
 mod scheduler;
 mod stats;
 mod stream;
+mod unread;
+mod variety;
+mod verify;
+mod witness;
 
 use std::sync::{
     Arc, Condvar, Mutex, MutexGuard,
@@ -30,6 +38,7 @@ pub use request::Request;
 use slab::Slab;
 pub use stats::Stats;
 pub use stream::{Step, Stream};
+pub use unread::{Seat, Unread};
 
 use crate::{
     Call, ErrorKind, Result, Session, Value,
@@ -52,6 +61,7 @@ struct Shared {
     layout: layout::Layout,
     /// Why the model's requests are never merged.
     obstacle: Option<String>,
+    verifier: verify::Verifier,
     room: Room,
     cores: usize,
     closed: AtomicBool,
@@ -74,7 +84,11 @@ struct State {
     flights: Slab<(Arc<Stop>, Vec<Arc<Stop>>)>,
     policy: policy::Policy,
     guard: guard::Guard,
+    repeated: Option<Arc<repeats::Repeated>>,
     stats: Stats,
+    /// The requests that ran alone, by reason.
+    alone: [usize; stats::REASONS.len()],
+    has_merged: bool,
 }
 
 impl Shared {
@@ -111,6 +125,13 @@ impl Batcher {
         if let Some(why) = &obstacle {
             log::record(LogLevel::Warning, format!("the Batcher will not merge requests: {why}"));
         }
+        let verifier = match options.verify && obstacle.is_none() {
+            true => verify::Verifier::new(&session, &options)?,
+            false => verify::Verifier::default(),
+        };
+        if let Some(why) = &verifier.obstacle {
+            log::record(LogLevel::Warning, format!("the Batcher will not pad requests: {why}"));
+        }
         let shared = Shared {
             room: Room { most_jobs: options.max_queue, most_bytes: options.max_queue_bytes },
             cores: process::allowed_cores(),
@@ -123,6 +144,7 @@ impl Batcher {
             options,
             layout,
             obstacle,
+            verifier,
         };
         Ok(Self { shared: Arc::new(shared) })
     }
@@ -148,7 +170,7 @@ impl Batcher {
         deliver: impl FnOnce(Result<Call>) + Send + 'static,
     ) -> Result<()> {
         control.check()?;
-        self.shared.enqueue(Job::new(call, control, deliver), request).map_err(|(_, error)| error)
+        self.shared.enqueue(backlog::Member::new(Job::new(call, control, deliver), request)).map_err(|(_, error)| error)
     }
 
     /// Lets the caller run its request on its own thread, if nothing else runs or waits.
@@ -170,9 +192,9 @@ impl Batcher {
     /// Counts a request that its caller runs.
     #[inline]
     pub fn count_direct(&self, request: &Request) {
-        let stats = &mut self.shared.lock().stats;
-        (stats.requests, stats.batches) = (stats.requests + 1, stats.batches + 1);
-        (stats.rows, stats.elements) = (stats.rows + request.rows, stats.elements + request.rows * request.length);
+        let state = &mut *self.shared.lock();
+        (state.stats.requests, state.stats.rows) = (state.stats.requests + 1, state.stats.rows + request.rows);
+        self.shared.count_alone(state, request, stats::Alone::NoCompany);
     }
 
     /// Runs the model on named inputs, and gives all its outputs in order. Call it from many threads.
@@ -186,17 +208,12 @@ impl Batcher {
         call.take_outputs()
     }
 
-    pub fn stats(&self) -> Stats {
-        let state = self.shared.lock();
-        let merging_off = self.shared.obstacle.clone().or_else(|| state.guard.merging_off.clone());
-        Stats { merging_off, padding_off: state.guard.padding_off.clone(), ..state.stats.clone() }
-    }
-
     /// Refuses the requests that wait, and all later ones. Runs that have started finish, and the session stays open.
     pub fn close(&self) {
         self.shared.closed.store(true, Relaxed);
         let waiting = self.shared.lock().backlog.take_all();
         self.shared.company.get().notify_all();
+        self.shared.verifier.witness.iter().for_each(witness::Witness::close);
         waiting.into_iter().for_each(|member| member.job.refuse_as_closed("Batcher"));
     }
 

@@ -12,7 +12,7 @@ impl Shared {
     /// The rows of each piece, if `request` should be split.
     pub(super) fn piece_rows(&self, state: &State, request: &Request) -> Option<usize> {
         let rows = self.options.max_batch_size.or_else(|| state.policy.piece_rows(request.size()))?;
-        (request.rows > rows && request.kind.is_some() && self.may_merge(state)).then_some(rows)
+        (request.rows > rows && request.kind.is_ok() && self.may_merge(state)).then_some(rows)
     }
 
     /// Gives `part` an outcome if it should be split and can be. It is left to run whole otherwise.
@@ -20,7 +20,12 @@ impl Shared {
         let Some(most) = (part.request.rows > 1).then(|| self.piece_rows(&self.lock(), &part.request)).flatten() else {
             return;
         };
-        if self.options.verify && !matches!(self.earn_trust(part, lane), Ok(true)) {
+        let may_split = match self.options.verify {
+            true => matches!(self.earn_trust(part, lane), Ok(true)),
+            // Pieces of one row cannot tell an output that has a row for each from one that really has the size 1.
+            false => most > 1 || !part.call.selection().iter().any(|&output| self.layout.outputs[output].is_doubted),
+        };
+        if !may_split {
             return;
         }
         match self.run_pieces(part, most, lane) {
@@ -36,8 +41,8 @@ impl Shared {
         let run = |first: usize| {
             let size = Size { rows: most.min(rows - first), length };
             let mut piece = slice(first..first + size.rows)?;
-            self.run_for(&mut piece, vec![part.stop.clone()], size, lane)?;
-            self.count(true, lane, size, 0);
+            self.run_for(&mut piece, vec![part.stop.clone()], Some(size), lane)?;
+            self.lock().count_run(size, 0);
             Ok((piece, size.rows))
         };
         (0..rows).step_by(most).map(run).collect()
@@ -54,7 +59,7 @@ impl Shared {
             let single = |call| Part { call, request: Request { rows: 1, ..whole }, stop: part.stop, outcome: None };
             self.run_merged(&mut calls.iter_mut().map(single).collect::<Vec<_>>(), Lane { probe: true, ..lane });
             let state = self.lock();
-            if !self.may_merge(&state) || whole.kind.is_some_and(|kind| state.guard.trusts(kind, false)) {
+            if !self.may_merge(&state) || whole.kind.is_ok_and(|kind| state.guard.trusts(kind, false)) {
                 return Ok(self.may_merge(&state));
             }
         }

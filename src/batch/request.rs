@@ -3,14 +3,17 @@
 use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::layout::{Layout, dims};
+use super::{
+    layout::{Layout, dims},
+    stats::Alone,
+};
 use crate::{Call, Element, Result, error::fail, value::Dim};
 
 /// A call that has been checked for a [`Batcher`](super::Batcher).
 #[derive(Debug, Clone, Copy)]
 pub struct Request {
-    /// Equal for calls that differ only in their rows and their padded lengths. `None` for one that must run alone.
-    pub(super) kind: Option<u128>,
+    /// Equal for calls that differ only in their rows and their padded lengths. Or why it must run alone.
+    pub(super) kind: Result<u128, Alone>,
     /// Equal for those whose padded lengths are equal too.
     pub(super) lengths: u64,
     pub(super) rows: usize,
@@ -20,7 +23,7 @@ pub struct Request {
 
 impl Layout {
     pub fn describe(&self, call: &Call) -> Result<Request> {
-        let alone = |rows| Request { kind: None, lengths: 0, rows, length: 1 };
+        let alone = |rows, why| Request { kind: Err(why), lengths: 0, rows, length: 1 };
         let feeds = call.signature().feeds();
         let (mut words, mut lengths) = (SmallVec::<u8, 256>::new(), 0u64);
         let mut note = |word: u128| words.extend(&word.to_le_bytes()[..if word > u64::MAX.into() { 16 } else { 8 }]);
@@ -41,7 +44,7 @@ impl Layout {
                 continue;
             };
             let (Some(&rows), declared) = (shape.get(axis), dims(&feeds[index]).unwrap_or_default()) else {
-                return Ok(alone(1));
+                return Ok(alone(1, if call.is_ordinary() { Alone::Irregular } else { Alone::NotTensors }));
             };
             let name_of = |axis: usize| declared.get(axis).and_then(Dim::name);
             match *first.get_or_insert((index, rows, name_of(axis))) {
@@ -70,13 +73,17 @@ impl Layout {
             }
         }
         let rows = first.map_or(1, |(_, rows, _)| rows);
-        if !can_merge
-            || first.is_none()
-            || call.selection().iter().any(|&output| self.outputs[output].obstacle.is_some())
-        {
-            return Ok(alone(rows));
+        if !can_merge || first.is_none() {
+            return Ok(alone(rows, if call.is_ordinary() { Alone::Irregular } else { Alone::NotTensors }));
+        } else if self.has_obstacle(call) {
+            return Ok(alone(rows, Alone::Output));
         }
         call.selection().iter().for_each(|&output| note(output as u128));
-        Ok(Request { kind: Some(xxh3_128(&words)), lengths, rows, length: elements / rows })
+        Ok(Request { kind: Ok(xxh3_128(&words)), lengths, rows, length: elements / rows })
+    }
+
+    /// Whether a call asks for an output that cannot be split among requests.
+    pub fn has_obstacle(&self, call: &Call) -> bool {
+        call.selection().iter().any(|&output| self.outputs[output].obstacle.get().is_some())
     }
 }

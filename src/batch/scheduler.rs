@@ -1,14 +1,12 @@
 //! The queue, and the workers that take batches from it. Each batch starts with the oldest request, so none starves.
 
-use std::{
-    sync::{Arc, MutexGuard, PoisonError},
-    time::Instant,
-};
+use std::sync::{Arc, MutexGuard, PoisonError};
 
 use super::{
     Request, Shared, State,
     backlog::{Backlog, Member},
     policy::Size,
+    stats::Alone,
 };
 use crate::{
     Result,
@@ -38,13 +36,13 @@ impl Request {
 }
 
 impl Shared {
-    pub(super) fn enqueue(self: &Arc<Self>, job: Job, request: Request) -> Result<(), (Job, crate::Error)> {
-        let (watch, most_lanes) = (job.watch(), self.most_lanes(&job));
+    pub(super) fn enqueue(self: &Arc<Self>, member: Member) -> Result<(), (Job, crate::Error)> {
+        let (watch, most_lanes) = (member.job.watch(), self.most_lanes(&member.job));
         let mut state = self.lock();
-        if let Err(error) = self.admit(&mut state, &job, most_lanes) {
-            return Err((job, error));
+        if let Err(error) = self.admit(&mut state, &member.job, most_lanes) {
+            return Err((member.job, error));
         }
-        let number = state.backlog.push(Member { job, request, since: Instant::now() });
+        let number = state.backlog.push(member);
         drop(state);
         if !self.options.max_delay.is_zero() {
             self.company.get().notify_all();
@@ -68,7 +66,7 @@ impl Shared {
         self.room.check(backlog.len().saturating_sub(idle), backlog.bytes - about_to_start, job.call.input_bytes())
     }
 
-    fn call_worker(self: &Arc<Self>, state: &mut State) -> Result<()> {
+    pub(super) fn call_worker(self: &Arc<Self>, state: &mut State) -> Result<()> {
         let this = self.clone();
         pool::spawn(move || this.serve()).map(|()| state.workers += 1)
     }
@@ -111,15 +109,15 @@ impl Shared {
                 Lane { side_by_side: lanes > 1, crowd, probe: false },
                 state.backlog.len().div_ceil(lanes - state.running),
             );
-            let numbers = self.choose(&state, &state.backlog, lane, share);
-            let batch: Vec<_> = numbers.into_iter().filter_map(|number| state.backlog.remove(number)).collect();
+            let (numbers, why) = self.choose(&state, &state.backlog, lane, share);
+            let batch = state.backlog.take(numbers);
             state.running += 1;
             if state.workers < lanes && state.backlog.len() > 0 {
                 // Without it, this worker comes back for the rest.
                 let _ = self.call_worker(&mut state);
             }
             drop(state);
-            let answers = self.execute(batch, lane);
+            let answers = self.execute(batch, lane, why);
             // Before the answers, so that a caller who comes straight back finds the Batcher idle.
             self.lock().running -= 1;
             answers.into_iter().for_each(|(job, outcome)| job.answer(outcome));
@@ -135,7 +133,7 @@ impl Shared {
             let full = self.options.max_batch_size.or(state.policy.settled_rows(oldest.request.length));
             let left = self.options.max_delay.saturating_sub(oldest.since.elapsed());
             if left.is_zero()
-                || oldest.request.kind.is_none()
+                || oldest.request.kind.is_err()
                 || !self.may_merge(&state)
                 || full.is_some_and(|full| state.backlog.rows >= full)
             {
@@ -150,26 +148,34 @@ impl Shared {
         self.obstacle.is_none() && state.guard.merging_off.is_none()
     }
 
-    /// The numbers of the next batch, of at most `share` requests.
-    pub(super) fn choose(&self, state: &State, backlog: &Backlog, lane: Lane, share: usize) -> Vec<u64> {
-        let Some((number, oldest)) = backlog.likest_first().next() else { return Vec::new() };
-        let Some(kind) = oldest.kind.filter(|_| self.may_merge(state) && backlog.len() > 1) else {
-            return vec![number];
+    /// The numbers of the next batch, of at most `share` requests, and why it has no more.
+    pub(super) fn choose(&self, state: &State, backlog: &Backlog, lane: Lane, share: usize) -> (Vec<u64>, Alone) {
+        let Some((number, first)) = backlog.oldest_first().next() else { return (Vec::new(), Alone::NoCompany) };
+        let (oldest, limit) = (&first.request, self.options.max_batch_size);
+        let (Ok(kind), true) = (oldest.kind, self.may_merge(state) && backlog.mergeable().min(share) > 1) else {
+            return (vec![number], Alone::NoCompany);
         };
-        let most_rows =
-            self.options.max_batch_size.unwrap_or_else(|| state.policy.most_rows(oldest.length, lane.side_by_side));
-        let (mut numbers, mut sizes, mut rows) = (Vec::new(), Vec::new(), 0);
-        for (number, request) in backlog.likest_first().take(share) {
-            let padded = request.lengths != oldest.lengths;
-            let on_trial = self.options.verify && numbers.len() >= MOST_ON_TRIAL && !state.guard.trusts(kind, padded);
+        let most_rows = limit.unwrap_or_else(|| state.policy.most_rows(oldest.length, lane.side_by_side));
+        let may_pad = self.verifier.obstacle.is_none() && state.guard.may_pad(kind);
+        let trusted = [false, true].map(|padded| !self.options.verify || state.guard.trusts(kind, padded));
+        let (mut numbers, mut sizes, mut rows) = (vec![number], vec![oldest.size()], oldest.rows);
+        let (mut why, mut padded, mut are_copies) = (Alone::Unlike, false, !trusted[0]);
+        for (number, Member { request, job, .. }) in backlog.likest_first().take(share).skip(1) {
+            padded |= request.lengths != oldest.lengths;
+            are_copies = are_copies && self.layout.are_copies(&[&first.job.call, &job.call]);
             rows += request.rows;
-            if !numbers.is_empty() && (rows > most_rows || on_trial || padded && state.guard.padding_off.is_some()) {
+            why = if limit.is_some() && rows > most_rows { Alone::Full } else { Alone::NoGain };
+            if padded && !may_pad {
+                why = Alone::PaddingOff;
+                break;
+            } else if rows > most_rows || numbers.len() >= MOST_ON_TRIAL && !trusted[usize::from(padded)] && !are_copies
+            {
                 break;
             }
             numbers.push(number);
             sizes.push(request.size());
         }
         numbers.truncate(state.policy.count_to_merge(&sizes, lane.side_by_side));
-        numbers
+        (numbers, why)
     }
 }

@@ -1,11 +1,11 @@
 //! Recurrent state for one caller. Its steps run one at a time, in order, and merge with those of other streams.
 
 use std::{
-    collections::VecDeque,
+    collections::BTreeMap,
     sync::{Arc, Mutex},
 };
 
-use super::{Batcher, layout::dims};
+use super::{Batcher, backlog::Member, layout::dims};
 use crate::{
     Call, Element, Result, Value,
     error::fail,
@@ -29,7 +29,7 @@ struct State {
     values: Vec<Option<Arc<Value>>>,
     /// The step whose turn it is, and those behind it.
     current: Option<u64>,
-    line: VecDeque<(u64, Job)>,
+    line: BTreeMap<u64, Job>,
     line_bytes: usize,
     next_number: u64,
     closed: bool,
@@ -146,7 +146,7 @@ impl Stream {
         job.watch().answer_on_stop(Memory::Own, move || lock(&stream.upgrade()?.state).leave_line(number));
         let mut state = lock(&self.0.state);
         state.line_bytes += job.call.input_bytes();
-        state.line.push_back((number, job));
+        state.line.insert(number, job);
         drop(state);
         self.pass_turn(None);
         Ok(Step(self.clone(), number))
@@ -155,7 +155,7 @@ impl Stream {
     fn start(&self, mut job: Job) {
         let fed = self.feed(&lock(&self.0.state), &mut job.call);
         let refused = match fed.and_then(|()| self.0.batcher.describe(&job.call)) {
-            Ok(request) => self.0.batcher.shared.enqueue(job, request).err(),
+            Ok(request) => self.0.batcher.shared.enqueue(Member::new(job, request)).err(),
             Err(error) => Some((job, error)),
         };
         refused.into_iter().for_each(|(job, error)| job.answer(Err(error)));
@@ -165,7 +165,7 @@ impl Stream {
     fn pass_turn(&self, from: Option<u64>) {
         let mut state = lock(&self.0.state);
         if state.current == from && state.generation == process::generation() {
-            state.current = state.line.front().map(|(number, _)| *number);
+            state.current = state.line.keys().next().copied();
             let next = state.current.and_then(|number| state.leave_line(number));
             drop(state);
             next.into_iter().for_each(|job| self.start(job));
@@ -195,7 +195,7 @@ impl Stream {
         let line = std::mem::take(&mut state.line);
         (state.closed, state.line_bytes) = (true, 0);
         drop(state);
-        line.into_iter().for_each(|(_, job)| job.refuse_as_closed("stream"));
+        line.into_values().for_each(|job| job.refuse_as_closed("stream"));
     }
 }
 
@@ -208,8 +208,7 @@ impl State {
     }
 
     fn leave_line(&mut self, number: u64) -> Option<Job> {
-        let place = self.line.iter().position(|(waiting, _)| *waiting == number)?;
-        self.line.remove(place).map(|(_, job)| job).inspect(|job| self.line_bytes -= job.call.input_bytes())
+        self.line.remove(&number).inspect(|job| self.line_bytes -= job.call.input_bytes())
     }
 }
 

@@ -36,6 +36,8 @@ pub struct Record {
 const MOST_WAITING: usize = 10_000;
 /// What the engine logs as well as returns. The caller gets it as an error, and decides whether it is news.
 const ALSO_RETURNED: [&str; 3] = ["Non-zero status code returned", "Exiting due to terminate", "Exception during"];
+/// What it logs at every run that gives an output another shape than the model declares, as LightGBM's models do.
+const MISDECLARED: &str = "Expected shape from model";
 
 #[derive(Default)]
 struct Backlog {
@@ -62,6 +64,7 @@ pub(super) fn from_engine(level: ort::logging::LogLevel, _category: &str, tag: &
         // The crate starts the engine at its most verbose, until we can say otherwise.
         Theirs::Verbose | Theirs::Info if super::running().is_none() => return,
         _ if ALSO_RETURNED.iter().any(|start| message.starts_with(start)) => LogLevel::Verbose,
+        _ if message.starts_with(MISDECLARED) => LogLevel::Verbose,
         Theirs::Verbose => LogLevel::Verbose,
         Theirs::Info => LogLevel::Info,
         Theirs::Warning => LogLevel::Warning,

@@ -51,6 +51,14 @@ impl Model {
         if !node.op_type.starts_with(b"Reduce") {
             return node.op_type.starts_with(b"DynamicQuantize") || matches!(&*node.op_type, b"QAttention");
         }
+        let does_nothing = node.attribute("noop_with_empty_axes").is_some_and(|noop| noop.int == Some(1));
+        // Ranks are not known here, so the first axis stands for them all. Axes that are computed are left to the checks.
+        let axes = self.reduced_axes(node, constants);
+        axes.is_some_and(|axes| if axes.is_empty() { !does_nothing } else { axes.contains(&0) })
+    }
+
+    /// The axes that a reduction names, unless they are computed.
+    pub(super) fn reduced_axes(&self, node: &Node, constants: &HashMap<&Name, &Placed<Tensor>>) -> Option<Vec<i64>> {
         let stored = |name: &Name| {
             let tensor = constants.get(name).filter(|tensor| tensor.element == Element::Int64.onnx_code())?;
             let Some((0, range)) = self.locate(tensor).filter(|_| tensor.count() <= Some(64)) else {
@@ -58,13 +66,10 @@ impl Model {
             };
             Some(self.content.read(range).ok()?.as_chunks().0.iter().map(|axis| i64::from_le_bytes(*axis)).collect())
         };
-        let axes: Option<Vec<i64>> = match node.inputs.get(1).filter(|name| !name.is_empty()) {
+        match node.inputs.get(1).filter(|name| !name.is_empty()) {
             Some(name) => stored(name),
             None => Some(node.first_integers("axes").unwrap_or_default().into()),
-        };
-        let does_nothing = node.attribute("noop_with_empty_axes").is_some_and(|noop| noop.int == Some(1));
-        // Ranks are not known here, so the first axis stands for them all. Axes that are computed are left to the checks.
-        axes.is_some_and(|axes| if axes.is_empty() { !does_nothing } else { axes.contains(&0) })
+        }
     }
 
     /// The numbers of a short tensor that keeps them as a list.
@@ -78,7 +83,7 @@ impl Model {
 }
 
 /// The values that do not depend on the caller's data, though they may on its shape.
-fn settled_values(structure: &proto::Model) -> HashSet<&Name> {
+pub(super) fn settled_values(structure: &proto::Model) -> HashSet<&Name> {
     let mut settled: HashSet<_> = structure.named_tensors().map(|(name, _)| name).collect();
     for node in structure.all_nodes() {
         let from_settled = node.inputs.iter().all(|name| name.is_empty() || settled.contains(name));

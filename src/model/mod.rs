@@ -3,6 +3,7 @@
 mod allowance;
 pub(crate) mod content;
 mod cost;
+pub(crate) mod decisions;
 pub(crate) mod division;
 pub(crate) mod dot;
 mod edit;

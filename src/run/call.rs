@@ -279,10 +279,12 @@ impl Call {
     pub(super) fn may_reuse(&self, position: usize) -> bool {
         let port = &self.signature().outputs()[self.frame.selection[position]];
         let is_small = |tensor: TensorView| tensor.element.is_plain() && tensor.byte_len() <= SMALL_TENSOR;
+        // The engine makes an output in a shape that the model does not declare, but refuses to be handed one.
+        let is_declared = |tensor: TensorView| port.labels.is_some() || port.value_type.allows_shape(tensor.shape);
         self.is_predictable()
             && !port.passes_through
             && (port.labels.is_some() || matches!(port.value_type, ValueType::Tensor { .. }))
-            && self.output(position).and_then(Value::tensor).is_ok_and(is_small)
+            && self.output(position).and_then(Value::tensor).is_ok_and(|it| is_small(it) && is_declared(it))
     }
 
     /// How long a sealed call will take.
@@ -308,14 +310,16 @@ impl Call {
         Ok(value)
     }
 
-    /// The size of a finished run's tensors of numbers.
+    /// About the memory that a finished run's outputs hold.
     pub fn output_bytes(&self) -> usize {
-        self.frame
-            .outputs
-            .iter()
-            .filter_map(|output| output.value.as_ref()?.tensor().ok())
-            .map(|tensor| tensor.byte_len())
-            .sum()
+        fn size(value: &Value) -> usize {
+            match value.tensor() {
+                Ok(tensor) if tensor.element != Element::String => tensor.byte_len(),
+                Ok(tensor) => value.string_bytes().unwrap_or(0) + tensor.count() * size_of::<String>(),
+                Err(_) => value.parts().map_or(0, |parts| parts.flatten().map(|part| size(&part)).sum()),
+            }
+        }
+        self.frame.outputs.iter().filter_map(|output| output.value.as_ref()).map(size).sum()
     }
 
     /// All the outputs of a finished run, to keep.

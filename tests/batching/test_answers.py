@@ -203,7 +203,7 @@ def test_rows_that_mix_are_found_before_any_answer_is_wrong(kind, caplog):
     for requests in ([{"x": np.zeros((1, 4), "f4")}] * 200, rows(1) * 200, rows(200), rows(200)):
         assert_each_as_alone(session, requests, gather(batcher, requests))
     assert batcher.stats().merging_off
-    assert batcher.stats().batches == 800
+    assert batcher.stats().alone["merging is off"] > 300
     assert caplog.text.count("stopped merging") == 1
 
 

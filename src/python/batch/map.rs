@@ -1,13 +1,18 @@
 //! `Batcher.map`: a window of requests in flight, deep enough for the scheduler to find like lengths in it.
 
-use std::{collections::VecDeque, thread, time::Duration};
+use std::{
+    collections::VecDeque,
+    sync::Arc,
+    thread,
+    time::{Duration, Instant},
+};
 
 use pyo3::{PyTraverseError, PyVisit, exceptions::PyException, prelude::*, types::PyIterator};
 
 use super::PyBatcher;
 use crate::{
     ErrorKind,
-    batch::Gathered,
+    batch::{Gathered, Seat, Unread},
     python::{
         inputs::Copying,
         interpreter::{detach, enter},
@@ -16,15 +21,19 @@ use crate::{
 };
 
 const MOST_AHEAD: usize = 1024;
-/// Counts the inputs in the window, and the outputs that they are likely to give.
+const FEWEST_AHEAD: usize = 4;
+/// Counts the inputs in the window, and their outputs.
 const MOST_BYTES: usize = 64 << 20;
-/// Instant requests are read, run and yielded this many at a time.
+/// Instant requests are read, run and yielded this many at a time, or as many as come in this long.
 const MOST_GATHERED: usize = 64;
+const LONGEST_GATHERING: Duration = Duration::from_millis(1);
+/// A read that takes less than this delays no answer by much.
+const QUICK_READ: Duration = Duration::from_micros(100);
 /// Until one answer has shown how large they are.
 const MOST_BEFORE_AN_ANSWER: usize = 8;
 
 enum Item {
-    Submitted(Pending),
+    Submitted(Pending, Arc<Seat>),
     Gathered(Gathered),
     Failed(PyErr),
 }
@@ -42,8 +51,10 @@ pub struct Answers {
     /// Each with the size of its inputs.
     window: VecDeque<(Item, usize)>,
     input_bytes: usize,
-    /// A running mean; `None` before the first answer.
-    output_bytes: Option<usize>,
+    unread: Arc<Unread>,
+    /// How long the last read took, and when the caller was last given an answer from a worker.
+    last_read: Duration,
+    last_answer: Instant,
     answered: usize,
 }
 
@@ -66,24 +77,27 @@ impl Answers {
             held: None,
             window: VecDeque::new(),
             input_bytes: 0,
-            output_bytes: None,
+            unread: Unread::new(MOST_BYTES),
+            last_read: Duration::ZERO,
+            last_answer: Instant::now(),
             answered: 0,
         })
     }
 
     fn has_room(&self) -> bool {
-        let most = match (self.window.back(), self.output_bytes) {
-            (Some((Item::Gathered(_), _)), _) => MOST_GATHERED,
-            (_, None) => MOST_BEFORE_AN_ANSWER,
-            _ => MOST_AHEAD,
-        };
-        let bytes = self.input_bytes + self.window.len() * self.output_bytes.unwrap_or(0);
-        self.window.len() < most && (bytes < MOST_BYTES || self.window.len() < 4)
+        let count = self.window.len();
+        match self.window.back() {
+            Some((Item::Gathered(_), _)) => count < MOST_GATHERED,
+            _ => match self.unread.has_room(self.input_bytes) {
+                Some(has_room) => count < if has_room { MOST_AHEAD } else { FEWEST_AHEAD },
+                None => count < if self.input_bytes < MOST_BYTES { MOST_BEFORE_AN_ANSWER } else { FEWEST_AHEAD },
+            },
+        }
     }
 
     fn head_is_ready(&self) -> bool {
         match self.window.front() {
-            Some((Item::Submitted(pending), _)) => pending.is_done(),
+            Some((Item::Submitted(pending, _), _)) => pending.is_done(),
             Some((Item::Failed(_), _)) => true,
             Some((Item::Gathered(_), _)) | None => false,
         }
@@ -117,14 +131,17 @@ impl Answers {
         let arguments = Arguments::new(inputs, self.outputs.as_ref().map(|outputs| outputs.bind(py)), Copying::Always);
         let (call, _) = batcher.session.get().prepare(arguments, &limits)?;
         let (request, bytes) = (batcher.core.describe(&call)?, call.input_bytes());
-        if batcher.core.is_instant(&call, &request) {
-            return Ok(Some((Item::Gathered(batcher.core.gather(call, request)?), bytes)));
-        }
-        let control = limits.control(None)?;
-        let (pending, deliver) = Pending::new(&control);
-        match batcher.core.submit(call, request, control, deliver) {
+        let item = if batcher.core.is_instant(&call, &request) {
+            batcher.core.gather(call, request).map(Item::Gathered)
+        } else {
+            let control = limits.control(None)?;
+            let (pending, deliver) = Pending::new(&control);
+            let seat = batcher.core.submit_ahead(call, request, control, &self.unread, deliver);
+            seat.map(|seat| Item::Submitted(pending, seat))
+        };
+        match item {
             Err(error) if error.kind() == ErrorKind::Overloaded => Ok(None),
-            outcome => Ok(outcome.map(|()| Some((Item::Submitted(pending), bytes)))?),
+            item => Ok(Some((item?, bytes))),
         }
     }
 
@@ -132,10 +149,17 @@ impl Answers {
         if let Some((Item::Gathered(_), _)) = self.window.front() {
             return Ok(());
         }
-        // A slow source must not hold back an answer that is ready, nor a quick consumer drain the window.
-        let mut least = 2;
+        let start = Instant::now();
+        // Answers that are ready must not drain the window, unless the source is slower than the caller: reading
+        // ahead would then only make them late.
+        let mut least: usize = if self.last_read <= QUICK_READ.max(start - self.last_answer) { 2 } else { 0 };
+        let mut before = start;
         while self.has_room() && (least > 0 || !self.head_is_ready()) && self.read_one(py)? {
-            least -= usize::from(least > 0);
+            let now = Instant::now();
+            (self.last_read, before, least) = (now - before, now, least.saturating_sub(1));
+            if matches!(self.window.front(), Some((Item::Gathered(_), _))) && now - start > LONGEST_GATHERING {
+                break;
+            }
         }
         while self.window.is_empty() && self.held.is_some() {
             detach(py, || thread::sleep(Duration::from_millis(1)));
@@ -150,15 +174,17 @@ impl Answers {
         let Some((item, bytes)) = self.window.pop_front() else { return self.raised.take().map_or(Ok(None), Err) };
         self.input_bytes -= bytes;
         let outcome = match item {
-            Item::Submitted(mut pending) => pending.wait(py)?.map_err(PyErr::from),
+            Item::Submitted(mut pending, seat) => {
+                self.batcher.get().core.await_seat(&seat)?;
+                let outcome = pending.wait(py)?;
+                self.last_answer = Instant::now();
+                outcome.map_err(PyErr::from)
+            }
             Item::Gathered(gathered) => gathered.finish().map_err(PyErr::from),
             Item::Failed(error) => Err(error),
         };
-        let answer = outcome.and_then(|mut call| {
-            let bytes = call.output_bytes();
-            self.output_bytes = Some(self.output_bytes.map_or(bytes, |mean| (7 * mean + bytes) / 8));
-            self.batcher.get().session.get().finish(py, Ok(&mut call), &Loans::default())
-        });
+        let session = self.batcher.get().session.get();
+        let answer = outcome.and_then(|mut call| session.finish(py, Ok(&mut call), &Loans::default()));
         self.answered += 1;
         if let Err(error) = &answer {
             error

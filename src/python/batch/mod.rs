@@ -7,14 +7,14 @@ use std::sync::Arc;
 
 use pyo3::{
     prelude::*,
-    types::{PyDict, PyTuple},
+    types::{IntoPyDict, PyDict, PyTuple},
 };
 pub use stream::PyStream;
 
 use super::{
     imported,
     inputs::{self, Copying},
-    interpreter::enter,
+    interpreter::{detach, enter},
     options::{batch_options, entries},
     run::{Arguments, Awaitable, Limits, Pending, Via, run_blocking},
     session::PySession,
@@ -64,7 +64,7 @@ impl PyBatcher {
                     .collect();
             }
             Ok(Self {
-                core: Batcher::new(core.clone(), options)?,
+                core: detach(py, || Batcher::new(core.clone(), options))?,
                 session: session.clone().unbind(),
                 options: given.unbind(),
             })
@@ -158,7 +158,7 @@ impl PyBatcher {
         })
     }
 
-    /// Count what has been run, and say why merging is off if it is.
+    /// Count what has been run, and say why requests were not merged.
     fn stats<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         let stats = self.core.stats();
         let waste = stats.padding as f64 / stats.elements.max(1) as f64;
@@ -173,6 +173,7 @@ impl PyBatcher {
             ran,
             stats.merging_off,
             stats.padding_off,
+            stats.alone.into_py_dict(py)?,
         );
         enter(py, || imported!(py, "corten._records", "BatcherStats")?.call1(fields))
     }

@@ -3,6 +3,7 @@
 use std::{
     mem,
     sync::{Arc, Mutex},
+    time::Instant,
 };
 
 use pyo3::{
@@ -45,11 +46,13 @@ pub struct Awaitable {
     state: State,
     /// A stream's turn. Its state moves on only as the caller is given the answer, so a cancelled step leaves it.
     turn: Option<Step>,
+    /// A Batcher's request also waits for the loop to come back to it, and that counts towards its timeout.
+    deadline: Option<Instant>,
 }
 
 impl Awaitable {
     pub fn new(session: Py<PySession>, call: Call, loans: Loans, limits: Limits, via: Via) -> Self {
-        Self { session, state: State::Ready(call, loans, limits, via), turn: None }
+        Self { session, state: State::Ready(call, loans, limits, via), turn: None, deadline: None }
     }
 
     /// Gives what to yield, or raises the outcome.
@@ -58,10 +61,12 @@ impl Awaitable {
             State::Ready(call, loans, limits, via) => {
                 return self.start(py, call, loans, &limits, via).or_else(|error| Ok(self.yield_once(py, Err(error))));
             }
+            State::Gathered(..) if self.is_late() => Err(Reason::Timeout.error().into()),
             State::Gathered(gathered, loans) => self.finish(py, gathered.finish(), &loans),
             State::Running(ticket) => {
                 let outcome = lock(&ticket.outcome).take();
                 match outcome {
+                    Some(Ok(_)) if self.is_late() => self.finish(py, Err(Reason::Timeout.error()), &ticket.loans),
                     Some(outcome) => self.finish(py, outcome, &ticket.loans),
                     None => return self.wait(py, &ticket.clone(), State::Running(ticket)),
                 }
@@ -71,6 +76,10 @@ impl Awaitable {
             State::Spent => Err(PyRuntimeError::new_err("cannot reuse already awaited coroutine")),
         };
         Err(PyStopIteration::new_err((outcome?,)))
+    }
+
+    fn is_late(&self) -> bool {
+        self.deadline.is_some_and(|deadline| deadline <= Instant::now())
     }
 
     fn finish(&mut self, py: Python<'_>, outcome: crate::Result<Call>, loans: &Loans) -> PyResult<Py<PyDict>> {
@@ -87,6 +96,9 @@ impl Awaitable {
     ) -> PyResult<Bound<'py, PyAny>> {
         if call.pace() != Pace::Instant {
             call.refresh_pace();
+        }
+        if !matches!(via, Via::Session) {
+            self.deadline = limits.deadline();
         }
         match &via {
             Via::Session if call.pace() == Pace::Instant => {
