@@ -1,12 +1,13 @@
 """Exports transformers for the benchmarks. It needs torch, so it has an environment of its own."""
 
+import functools
 import shutil
 import sys
 from pathlib import Path
 
 import torch
 import transformers
-from optimum.exporters.onnx import main_export
+from optimum.exporters.onnx import main_export, model_configs
 
 # With `optimum`, which uses PyTorch's older exporter: the model's name, and its task.
 TRACED = {
@@ -29,6 +30,14 @@ CAPTURED = {
     "roberta": ("FacebookAI/roberta-base", 23),
     "dinov2": ("facebook/dinov2-small", 20),
 }
+
+
+def mend_optimum() -> None:
+    """It keeps `partial` objects in classes, which Python 3.14 binds like methods."""
+    for config in vars(model_configs).values():
+        normalized = getattr(config, "NORMALIZED_CONFIG_CLASS", None)
+        if isinstance(normalized, functools.partial):
+            config.NORMALIZED_CONFIG_CLASS = staticmethod(normalized)
 
 
 def trace(name: str, task: str, folder: Path) -> None:
@@ -58,6 +67,7 @@ def capture(name: str, opset: int, folder: Path) -> None:
 
 
 def main(root: Path) -> None:
+    mend_optimum()
     root.mkdir(parents=True, exist_ok=True)
     for export, models in ((trace, TRACED), (capture, CAPTURED)):
         for short, (name, how) in models.items():

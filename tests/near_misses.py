@@ -56,11 +56,15 @@ class Graph(spellings.Graph):
 
     def disguise(self, name):
         def branch():
-            copy = models.node("Identity", [name], [inner := f"{name}_{self.rng.integers(1 << 30)}"])
+            copy = models.node(
+                "Identity", [name], [inner := f"{name}_{self.rng.integers(1 << 30)}"]
+            )
             return helper.make_graph([copy], inner, [], [onnx.ValueInfoProto(name=inner)])
 
         if self.pick(True, False):
-            return self.several("If", 1, np.array(True), then_branch=branch(), else_branch=branch())[0]
+            return self.several(
+                "If", 1, np.array(True), then_branch=branch(), else_branch=branch()
+            )[0]
         return self.several(*self.pick(("Identity", 1, name), ("CastLike", 1, name, name)))[0]
 
     def rarely(self):
@@ -146,7 +150,9 @@ def difference(g, got, expected):
             same = np.array_equal(got[name], right)
         else:
             ours, right = got[name].astype("f8"), right.astype("f8")
-            tolerance = max(g.tolerance, {"float32": 3e-4, "float16": 3e-2}.get(got[name].dtype.name, 0))
+            tolerance = max(
+                g.tolerance, {"float32": 3e-4, "float16": 3e-2}.get(got[name].dtype.name, 0)
+            )
             floor = tolerance * np.abs(right[np.isfinite(right)]).max(initial=0)
             floor += g.step * (1.01 if got[name].dtype.kind == "f" else 1 / (g.step or 1))
             same = np.allclose(ours, right, 0, floor, equal_nan=True)
@@ -195,7 +201,9 @@ def transposed_product(g):
 def scaled_product(g):
     def scaled(x):
         scale = g.scalar(g.mostly(1 / 3, 0.0, 1e-30, 1e30) if g.dtype != "f2" else 0.3)
-        return g.pick(lambda: x, lambda: g.commuted("Mul", x, scale), lambda: g.ordered("Div", x, scale))()
+        return g.pick(
+            lambda: x, lambda: g.commuted("Mul", x, scale), lambda: g.ordered("Div", x, scale)
+        )()
 
     size = g.mostly(1, 1e-15, 1e15) if g.dtype != "f2" else 1
     left, right = (g.input(g.noise(*[3] * g.pick(1, 2, 3)) * g.typed(size)) for _ in "ab")
@@ -205,14 +213,18 @@ def scaled_product(g):
 @family("f4", "f4", "f8")
 def gemm(g):
     def turned(x):
-        return g.Transpose(x, perm=g.pick([1, 0], [1, 0], [0, 1], None)) if g.pick(True, False) else x
+        return (
+            g.Transpose(x, perm=g.pick([1, 0], [1, 0], [0, 1], None)) if g.pick(True, False) else x
+        )
 
     a = turned(g.data(3, 3))
     b = g.mostly(turned(g.either(g.noise(3, 3))), a)
     bias = g.pick([], [], [g.noise(3)], [turned(g.data(3, 3))], [a])
     flags = {"transA": g.pick(0, 1), "transB": g.pick(0, 1), "alpha": g.pick(1.0, 0.5)}
     y = turned(g.Gemm(a, b, *bias, beta=g.pick(1.0, 0.0, 2.0), **flags))
-    y = g.pick(str, lambda y: g.commuted("Sum", y, g.either(g.noise(*g.pick((3,), (3, 1), (2, 3, 3))))))(y)
+    y = g.pick(
+        str, lambda y: g.commuted("Sum", y, g.either(g.noise(*g.pick((3,), (3, 1), (2, 3, 3)))))
+    )(y)
     return activation(g, y)
 
 
@@ -239,7 +251,9 @@ def norm(g):
         x, other = g.ordered("Sub", x, mean), g.ordered("Sub", x, mean) if g.rarely() else None
     else:
         other = None
-    squared = g.mostly(str, lambda x: g.cast(x, g.dtype), lambda x: g.cast(g.cast(x, "i4"), g.dtype))(x)
+    squared = g.mostly(
+        str, lambda x: g.cast(x, g.dtype), lambda x: g.cast(g.cast(x, "i4"), g.dtype)
+    )(x)
     variance = g.mean(g.Pow(squared, g.scalar(g.mostly(2, 4))), axis, g.mostly(1, 0))
     epsilon = g.mostly(g.constant, g.input)(g.mostly(g.scalar(g.pick(1e-5, 0.01)), abs(g.noise(4))))
     y = g.ordered("Div", other or x, g.Sqrt(g.ordered("Add", variance, epsilon)))
@@ -359,7 +373,9 @@ def transposes(g):
         lambda: g.MaxPool(x, kernel_shape=[2, 2]),
         lambda: resize(g, x),
         lambda: g.DequantizeLinear(x, np.float32(g.rng.random(sizes[axis])), axis=axis),
-        lambda: g.DequantizeLinear(x, np.float32(g.rng.random(sizes // [1, 2, 1, 1])), block_size=2),
+        lambda: g.DequantizeLinear(
+            x, np.float32(g.rng.random(sizes // [1, 2, 1, 1])), block_size=2
+        ),
     )()
     return g.Transpose(y, perm=g.mostly(np.argsort(order).tolist(), g.order(4)))
 
@@ -436,7 +452,11 @@ def convolution(g):
         return g.Conv(x, g.Pad(g.data(2, width, 1, 1), [0, 0, 1, 1, 0, 0, 1, 1]))
     x = g.pick(conv, conv, pad, lambda x: pad(g.Relu(x)))(x)
     for _ in range(g.pick(1, 2)):
-        others = lambda x: batch_norm(g, x, width), lambda x: activation(g, x), lambda x: resize(g, x)
+        others = (
+            lambda x: batch_norm(g, x, width),
+            lambda x: activation(g, x),
+            lambda x: resize(g, x),
+        )
         x = g.pick(conv, pool, pad, combine, *others)(x)
     return x
 
@@ -449,7 +469,9 @@ def integer_product(g):
     product = g.cast(g.MatMulInteger(ints, weights, zero, *g.pick([], [np.int8(3)])), "f4")
     shapes = (4,), (1,), (4, 1), (1, 4), (4, 4), (1, 1, 1, 1), (1, 1, 1, 4)
     scale = g.mostly(scale, g.data(*g.pick(*shapes)))
-    y = g.commuted("Mul", product, g.commuted("Mul", scale, g.noise(*g.pick((), (4,), g.pick(*shapes)))))
+    y = g.commuted(
+        "Mul", product, g.commuted("Mul", scale, g.noise(*g.pick((), (4,), g.pick(*shapes))))
+    )
     return g.pick(str, lambda y: g.commuted("Add", y, g.noise(*g.pick((4,), g.pick(*shapes)))))(y)
 
 
@@ -508,7 +530,9 @@ def labels(g):
     def encoder(x):
         keys, values = g.rng.integers(0, 4, (2, 3)).tolist()
         default = g.pick({"default_int64": 2}, {"default_tensor": models.weight("", [3], "i8")}, {})
-        return g.LabelEncoder(x, domain="ai.onnx.ml", keys_int64s=keys, values_int64s=values, **default)
+        return g.LabelEncoder(
+            x, domain="ai.onnx.ml", keys_int64s=keys, values_int64s=values, **default
+        )
 
     return encoder(encoder(g.input(np.arange(5))))
 

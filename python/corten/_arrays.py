@@ -18,7 +18,8 @@ def to_array(value: Any, element: str = "") -> NDArray[Any] | None:
 
     A table or a column is made to suit an input of `element`.
     """
-    if convert := _converter(type(value)):
+    kind: type = type(value)
+    if convert := _converter(kind):
         return convert(value, element)
     if isinstance(value, list | tuple):
         # Text stays in objects, or numpy would pad it to the longest, and spell out any numbers.

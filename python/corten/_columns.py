@@ -1,4 +1,4 @@
-"""One column of pandas, polars or Arrow as an array, and what a table's numbers mean to an input."""
+"""A column of pandas, polars or Arrow as an array, and what a table's numbers mean to an input."""
 
 import functools
 from collections.abc import Callable
@@ -13,7 +13,8 @@ Column = NDArray[Any]
 
 def read(column: Any) -> Column:
     """Give the values, with NaN, `None` or `pandas.NA` for a missing one, and text as objects."""
-    return (reader(type(column)) or _from_other)(column)
+    kind: type = type(column)
+    return (reader(kind) or _from_other)(column)
 
 
 @functools.lru_cache(256)

@@ -181,7 +181,7 @@ impl EngineSession {
     /// # Safety
     /// The session is not released until `task` has been called or dropped.
     pub unsafe fn on_own_thread<Task: FnOnce() + Send + 'static>(&self, task: Task) {
-        unsafe extern "system" fn called<Task: FnOnce()>(
+        unsafe extern "C" fn called<Task: FnOnce()>(
             task: *mut c_void,
             _outputs: *mut *mut sys::OrtValue,
             _count: usize,

@@ -28,7 +28,7 @@ def test_no_answer_comes_after_its_timeout(model, width):
         tasks = [asyncio.create_task(batcher.run_async(row, timeout=0.05)) for row in rows]
         await asyncio.sleep(0)
         # As a flood of other requests would.
-        time.sleep(0.1)  # noqa: ASYNC251
+        time.sleep(0.1)
         return await asyncio.gather(*tasks, return_exceptions=True)
 
     assert {type(it) for it in asyncio.run(main())} == {corten.RunTimeout}
@@ -60,7 +60,8 @@ def test_map_waits_for_room_for_tiny_requests():
     ids=["linear", "square", "by value"],
 )
 def test_map_bounds_its_memory_when_answers_grow(case):
-    child.run(f"""
+    child.run(
+        f"""
         from onnx.helper import make_node as node
         last, request = {case}
         nodes = [node("Cast", ["x"], ["whole"], to=7), node("Reshape", ["whole", "flat"], ["sizes"])]
@@ -73,7 +74,9 @@ def test_map_bounds_its_memory_when_answers_grow(case):
                 time.sleep(0.02)
                 peak = max(peak, megabytes())
         assert (at, peak - before < 200) == (2499, True), peak - before
-    """, quiet=False)
+    """,
+        quiet=False,
+    )
 
 
 @pytest.mark.parametrize(("model", "width"), [(models.relu, 32), (models.large_mlp, 512)])

@@ -29,9 +29,9 @@ def serve(model, requests, outputs=None, pad=PAD, **options):
         return answers
 
     def is_right(request, answer):
-        return all(map(agree, answer.values(), session.run(request, outputs).values()))
+        return all(map(agree, answer.values(), session.run(request, outputs).values(), strict=True))
 
-    right = sum(map(is_right, requests, asyncio.run(main())))
+    right = sum(map(is_right, requests, asyncio.run(main()), strict=True))
     return batcher.stats(), len(requests) - right
 
 
@@ -61,7 +61,9 @@ def test_precision_does_not_loosen_the_checks(precision):
 
 
 def test_the_scores_are_checked_when_only_the_label_is_asked_for():
-    stats, wrong = serve(built(lambda g: text_models.both(g, g.dense(g.mean()))), TRAFFIC, ["label"])
+    stats, wrong = serve(
+        built(lambda g: text_models.both(g, g.dense(g.mean()))), TRAFFIC, ["label"]
+    )
     assert (wrong, "when padded" in stats.padding_off) == (0, True)
 
 

@@ -138,9 +138,7 @@ CHANGED = {
     "scores quantized to bytes": lambda g: scores(
         g.QuantizeLinear(g.dense(g.mean(), 1), 3.0, np.int8(0)), 1, np.int8
     ),
-    "a score that is mostly clipped": lambda g: scores(
-        g.Relu(g.Sub(g.dense(g.mean(), 1), 1.5)), 1
-    ),
+    "a score that is mostly clipped": lambda g: scores(g.Relu(g.Sub(g.dense(g.mean(), 1), 1.5)), 1),
     "tiny probabilities": lambda g: scores(
         g.Softmax(g.Add(g.dense(g.mean()), np.array([20.0, 0, 0, 0, 0, 0])))
     ),
@@ -166,9 +164,7 @@ HONEST = {
     "a class masked with -1e9": lambda g: scores(g.Add(g.dense(g.masked_mean()), ONE_MASKED)),
     "a label and its scores": lambda g: both(g, g.dense(g.masked_mean())),
     "only a label": lambda g: label(g, g.dense(g.masked_mean())),
-    "a label for each token": lambda g: {
-        "tags": (g.label(g.dense(g.tokens)), np.int64, "length")
-    },
+    "a label for each token": lambda g: {"tags": (g.label(g.dense(g.tokens)), np.int64, "length")},
     "probabilities near a half": lambda g: scores(g.Sigmoid(g.dense(g.masked_mean(), 1, 0.01)), 1),
     "a softmax that is spelt out": lambda g: scores(spelt_out_softmax(g, g.dense(g.masked_mean()))),
     "attention": lambda g: scores(attention(g, -1e4)),

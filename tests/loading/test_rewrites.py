@@ -104,14 +104,17 @@ def test_divisions_are_guarded_in_loops_old_opsets_and_functions_of_several_type
 
 @pytest.mark.parametrize("op", ["Div", "Mod"])
 def test_division_by_zero_is_an_error(op):
-    child.run(f"""
+    child.run(
+        f"""
         for dtype in ("i1", "i2", "i4", "i8", "u1", "u8"):
             nodes, (a, b, y) = [models.node({op!r}, ["a", "b"], ["y"])], (models.tensor(name, dtype) for name in "aby")
             feed = {{"a": np.ones(2, dtype), "b": np.array([1, 0], dtype)}}
             assert "by zero" in str(raises(corten.RunError, corten.Session(models.build(nodes, [a, b], [y])).run, feed))
             stored = models.build(nodes, [], [y], [models.weight(*pair) for pair in feed.items()])
             assert "by zero" in str(raises(corten.ModelError, corten.Session, stored))
-    """, quiet=False)
+    """,
+        quiet=False,
+    )
 
 
 def test_a_division_that_cannot_overflow_gets_no_guard():

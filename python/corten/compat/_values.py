@@ -45,7 +45,7 @@ class OrtValue:
         self._value: Any = Tensor(value) if hasattr(value, "__array__") else value
 
     @classmethod
-    def _over(cls, data: Any, device: str | None = None) -> "OrtValue":
+    def _over(cls, data: Any, device: str | None = None) -> OrtValue:
         made = cls(Tensor(data, device))
         if made._value.device == "cpu" and not isinstance(data, Tensor):
             made._origin = data
@@ -62,11 +62,11 @@ class OrtValue:
     @classmethod
     def ortvalue_from_numpy(
         cls, numpy_obj: Any, device_type: str = "cpu", device_id: int = 0, vendor_id: int = -1
-    ) -> "OrtValue":
+    ) -> OrtValue:
         return cls._over(numpy_obj, device_name(device_type, device_id))
 
     @classmethod
-    def ortvalue_from_numpy_with_onnx_type(cls, data: Any, onnx_element_type: int) -> "OrtValue":
+    def ortvalue_from_numpy_with_onnx_type(cls, data: Any, onnx_element_type: int) -> OrtValue:
         return cls._over(data.view(dtype_of(onnx_element_type)))
 
     @classmethod
@@ -82,7 +82,7 @@ class OrtValue:
         return cls(allocator.empty(list(shape), dtype_of(element_type)))
 
     @classmethod
-    def from_dlpack(cls, data: Any, /) -> "OrtValue":
+    def from_dlpack(cls, data: Any, /) -> OrtValue:
         return cls._over(data)
 
     @property
