@@ -44,7 +44,7 @@ impl Shared {
         }
         let number = state.backlog.push(member);
         drop(state);
-        if !self.options.max_delay.is_zero() {
+        if self.fills_batches() {
             self.company.get().notify_all();
         }
         let this = Arc::downgrade(self);
@@ -97,7 +97,8 @@ impl Shared {
         loop {
             state = self.wait_for_company(state);
             let Some((_, oldest)) = state.backlog.oldest_first().next() else { break };
-            let (outstanding, most_lanes) = (state.backlog.len() + state.running, self.most_lanes(&oldest.job));
+            let (outstanding, most_lanes) =
+                (self.most_batches(&state, oldest) + state.running, self.most_lanes(&oldest.job));
             let lanes = state.policy.lanes(oldest.request.length, most_lanes.min(outstanding));
             // A new request may call a second worker at once, unless threads have proved the better use of the cores.
             state.lanes = if outstanding == 1 { most_lanes } else { lanes };
@@ -105,10 +106,8 @@ impl Shared {
                 break;
             }
             let crowd = if lanes > 1 || most_lanes == 1 && outstanding > 1 { self.cores } else { 0 };
-            let (lane, share) = (
-                Lane { side_by_side: lanes > 1, crowd, probe: false },
-                state.backlog.len().div_ceil(lanes - state.running),
-            );
+            let lane = Lane { side_by_side: lanes > 1, crowd, probe: false };
+            let share = state.backlog.len().div_ceil(if self.fills_batches() { 1 } else { lanes - state.running });
             let (numbers, why) = self.choose(&state, &state.backlog, lane, share);
             let batch = state.backlog.take(numbers);
             state.running += 1;
@@ -126,11 +125,30 @@ impl Shared {
         state.workers -= 1;
     }
 
+    /// A caller who has requests wait for company wants them merged, and not spread over the cores.
+    fn fills_batches(&self) -> bool {
+        !self.options.max_delay.is_zero()
+    }
+
+    /// The rows at which a batch that starts with `oldest` is full, if that is known.
+    fn full_rows(&self, state: &State, oldest: &Member) -> Option<usize> {
+        self.options.max_batch_size.or_else(|| state.policy.settled_rows(oldest.request.length))
+    }
+
+    /// How many batches the waiting requests may be spread over.
+    fn most_batches(&self, state: &State, oldest: &Member) -> usize {
+        let waiting = state.backlog.len();
+        if !self.fills_batches() || !self.may_merge(state) || oldest.request.kind.is_err() {
+            return waiting;
+        }
+        self.full_rows(state, oldest).map_or(1, |full| state.backlog.rows.div_ceil(full).clamp(1, waiting))
+    }
+
     /// Waits until the oldest request has had its `max_delay`, or a batch is full.
     fn wait_for_company<'a>(&self, mut state: MutexGuard<'a, State>) -> MutexGuard<'a, State> {
-        while !self.options.max_delay.is_zero() && !process::exit::must_yield() {
+        while self.fills_batches() && !process::exit::must_yield() {
             let Some((_, oldest)) = state.backlog.oldest_first().next() else { break };
-            let full = self.options.max_batch_size.or(state.policy.settled_rows(oldest.request.length));
+            let full = self.full_rows(&state, oldest);
             let left = self.options.max_delay.saturating_sub(oldest.since.elapsed());
             if left.is_zero()
                 || oldest.request.kind.is_err()

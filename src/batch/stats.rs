@@ -87,7 +87,8 @@ impl Shared {
         {
             return Some(why.clone());
         }
-        let why = [Alone::NotTensors, Alone::Unlike, Alone::Untelling].into_iter().find(|why| count(why) >= MANY)?;
+        let is_usual = |why: &Alone| count(why) >= MANY.max(state.stats.requests / 2);
+        let why = [Alone::NotTensors, Alone::Unlike, Alone::Untelling].into_iter().find(is_usual)?;
         Some(REASONS[why as usize].into())
     }
 }

@@ -10,6 +10,7 @@ use crate::{
     process::{self, exit},
     profile::Profiler,
     session::{Instance, Trimmer, Work},
+    system,
 };
 
 impl Call {
@@ -52,6 +53,7 @@ impl Call {
         let loaded = self.loaded.clone();
         let instance = loaded.instance(Some(control))?;
         let _inside = exit::enter_engine()?;
+        system::prepare_for_exceptions();
         let _turn = loaded.take_turn();
         let recording = loaded.profiler.as_deref().map(Profiler::begin).transpose()?.flatten();
         let is_light = self.rest_threads_if_light(instance);

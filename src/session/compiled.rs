@@ -6,11 +6,7 @@ use std::{fs, path::Path};
 use xxhash_rust::xxh3::Xxh3;
 
 use super::Options;
-use crate::{
-    ErrorKind, Result,
-    error::Blame,
-    model::{External, Model},
-};
+use crate::{ErrorKind, Result, error::Blame, model::Model};
 
 const CONTEXT_FILE: &str = "ep.context_file_path";
 const TENSORRT_PREFIX: &str = "trt_engine_cache_prefix";
@@ -56,11 +52,7 @@ fn key(model: &Model, options: &Options) -> Result<String> {
     for content in model.contents() {
         hasher.update(&content.digest()?.to_le_bytes());
     }
-    let supplied = options.external_data.iter().filter_map(|(name, given)| match given {
-        External::Tensor(value) => Some((name, value)),
-        _ => None,
-    });
-    for (name, value) in options.initializers.iter().map(|(name, value)| (name, value)).chain(supplied) {
+    for (name, value) in options.given_weights() {
         hasher.update(name.as_bytes());
         hasher.update(value.data());
     }

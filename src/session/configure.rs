@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use ort::session::builder::{GraphOptimizationLevel, SessionBuilder};
 
-use super::{OptimizationLevel, Options};
+use super::{OptimizationLevel, Options, Precision};
 use crate::{
     ErrorKind, Result,
     capi::{c_path, session::Builder},
@@ -36,8 +36,10 @@ pub(super) fn builder(
     if engine.minor_version() < FIRST_WITH_SPIN_DURATION {
         entries.push(("session.force_spinning_stop", "1".into()));
     }
-    // Left to itself, the engine rounds the floats that it multiplies with quantized weights to 8 bits.
-    entries.push(("session.qdq_matmulnbits_accuracy_level", "0".into()));
+    if options.precision != Precision::Medium {
+        // Left to itself, the engine rounds the floats that it multiplies with quantized weights to 8 bits.
+        entries.push(("session.qdq_matmulnbits_accuracy_level", "0".into()));
+    }
     if !options.is_cpu_only() {
         entries.push(("session.record_ep_graph_assignment_info", "1".into()));
     }

@@ -16,8 +16,8 @@ pub(super) fn settings(loader: &Loader, options: &Options) -> String {
         deterministic_compute,
         config_entries,
         operator_libraries,
+        precision,
         // These are in `target`, and among the model's contents.
-        precision: _,
         kernels: _,
         external_data: _,
         // A session with any of these, or with more than the CPU, is not cached.
@@ -43,5 +43,5 @@ pub(super) fn settings(loader: &Loader, options: &Options) -> String {
     let machine = (SOURCE_HASH, &engine.version, engine.build_info(), system::cpu_features());
     let chosen = (optimization_level, parallel_execution, dimension_overrides, deterministic_compute, config_entries);
     let target = target.filter(|_| engine.kernels().is_some());
-    format!("{machine:?} {chosen:?} {libraries:?} {target:?} {}", rewrite.digest())
+    format!("{machine:?} {chosen:?} {precision:?} {libraries:?} {target:?} {}", rewrite.digest())
 }

@@ -171,6 +171,15 @@ impl Options {
         self.providers.iter().find_map(|provider| Turn::for_provider(&provider.name))
     }
 
+    /// The tensors that the user gives for the model's own, by name.
+    pub(super) fn given_weights(&self) -> Vec<(&str, &Constant)> {
+        let supplied = self.external_data.iter().filter_map(|(name, given)| match given {
+            External::Tensor(tensor) => Some((&**name, tensor)),
+            _ => None,
+        });
+        supplied.chain(self.initializers.iter().map(|(name, tensor)| (&**name, tensor))).collect()
+    }
+
     pub(super) fn is_cpu_only(&self) -> bool {
         self.providers.iter().all(Provider::is_cpu)
     }

@@ -18,7 +18,7 @@ use crate::{
         optimized::{HeldEntry, Slot},
     },
     engine::{self, LogLevel, log},
-    model::{External, Model},
+    model::Model,
     pool,
     process::{self, exit},
     system,
@@ -179,6 +179,7 @@ fn undisturbed<T>(options: &Options, load: impl FnOnce() -> Result<T>) -> Result
     let _turn = options.device_turn();
     let _no_fork = process::hold_off_fork();
     let _inside = exit::enter_engine()?;
+    system::prepare_for_exceptions();
     let loaded = load()?;
     static GUARDED: std::sync::Once = std::sync::Once::new();
     GUARDED.call_once(exit::guard);
@@ -187,11 +188,9 @@ fn undisturbed<T>(options: &Options, load: impl FnOnce() -> Result<T>) -> Result
 
 /// Where the optimized model goes, if it is all that the session needs and depends on nothing that a key cannot hold.
 fn cache_root(model: &Model, options: &Options) -> Option<PathBuf> {
-    let has_tensors = options.external_data.iter().any(|(_, given)| matches!(given, External::Tensor(_)));
     let can_save = options.is_cpu_only()
         && !model.is_ort_format()
-        && options.initializers.is_empty()
-        && !has_tensors
+        && options.given_weights().is_empty()
         && options.customize.is_none()
         && options.optimized_model_path.is_none();
     match &options.cache {

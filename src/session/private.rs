@@ -17,7 +17,7 @@ use crate::{
     capi::session::ModelInput,
     error::Blame,
     model::{
-        External, Model,
+        Model,
         content::Content,
         division,
         external::WeightFile,
@@ -28,7 +28,6 @@ use crate::{
         subnormal::{self, Find},
         zipmap::{self, Unzipped},
     },
-    value::Constant,
 };
 
 /// How the engine's copy differs from the user's model.
@@ -71,15 +70,6 @@ fn place_of(model: &Model, name: &str) -> Option<(usize, Range<usize>)> {
     model.locate(model.graph("load").ok()?.initializers.iter().find(|tensor| tensor.name == name.as_bytes())?)
 }
 
-/// The tensors that the user gives for the model's own, by name.
-fn given_weights(options: &Options) -> Vec<(&str, &Constant)> {
-    let supplied = options.external_data.iter().filter_map(|(name, given)| match given {
-        External::Tensor(tensor) => Some((&**name, tensor)),
-        _ => None,
-    });
-    supplied.chain(options.initializers.iter().map(|(name, tensor)| (&**name, tensor))).collect()
-}
-
 /// The changes to a model's structure, and what is needed to hide them from the user.
 fn rewrite<'a>(
     model: &'a Model,
@@ -105,7 +95,7 @@ fn rewrite<'a>(
 impl Rewrite {
     /// Also gives what the signature must hide.
     pub fn of(model: &Model, options: &Options) -> Result<(Self, Option<Unzipped>)> {
-        let flow = Flow::of(model, &given_weights(options))?;
+        let flow = Flow::of(model, &options.given_weights())?;
         let (patch, unzipped) = rewrite(model, flow.as_ref(), options)?;
         let flawed_passes = if model.is_ort_format() { Vec::new() } else { passes::flawed(flow.as_ref()) };
         Ok((Self { edits: patch.map(Patch::finish).transpose()?, flawed_passes, changes: OnceLock::new() }, unzipped))
@@ -124,7 +114,7 @@ impl Rewrite {
             return Ok(changes);
         }
         let finds = match options.optimization_level {
-            OptimizationLevel::All => model.find_subnormals(&given_weights(options))?,
+            OptimizationLevel::All => model.find_subnormals(&options.given_weights())?,
             _ => Vec::new(),
         };
         let mut changes: Vec<_> =

@@ -26,9 +26,9 @@ def test_corten_passes_whatever_the_peer_passes(verdicts):
 
 def test_the_counts_are_those_in_the_docs(verdicts):
     stages = collections.Counter(ours.partition(":")[0] for ours, _ in verdicts.values())
-    assert (stages.total(), stages["load"], stages["run"]) == (2228, 401, 4)
+    assert (stages.total(), stages["load"], stages["run"]) == (2228, 397, 4)
     # A few cases lie at the edge of their tolerance, and go by the CPU's kernels.
-    assert 1744 <= stages["passed"] <= 1750
+    assert 1748 <= stages["passed"] <= 1754
 
 
 def test_dtypes_that_the_peer_refuses_pass_wherever_the_engine_computes_them(verdicts):

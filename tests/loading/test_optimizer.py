@@ -67,8 +67,9 @@ def test_the_values_are_those_of_the_graph(case, place, caplog):
 
 @pytest.mark.parametrize("family", near_misses.FAMILIES)
 def test_random_graphs_give_the_same_with_optimization_off(family):
-    compared = child.run(f"import near_misses; print(near_misses.compare({family!r}, range(150)))")
-    assert int(compared) > 50
+    code = f"import near_misses; print(near_misses.compare({family!r}, range(150)))"
+    # A graph that loads only with less optimization gives a warning.
+    assert int(child.run(code, quiet=False)) > 50
 
 
 def operators(session, feed):

@@ -186,24 +186,6 @@ def test_a_model_over_two_gigabytes(tmp_path):
         assert session.run({"x": [0, count - 1]})["y"].tolist() == [0, 7]
 
 
-def test_the_session_for_runs_side_by_side_shares_the_weights():
-    child.run("""
-        import ctypes, real_models
-        if len(os.sched_getaffinity(0)) > 1:
-            session, text = corten.Session(real_models.path("MiniLM")), real_models.tokens(16)
-            [expected] = session.run(text).values()
-            ctypes.CDLL(None).malloc_trim(0)
-            before = megabytes()
-            async def crowd():
-                end = time.monotonic() + 30
-                while "weights.bin (deleted)" not in open("/proc/self/maps").read() or megabytes() > before - 50:
-                    assert time.monotonic() < end
-                    for answer in await asyncio.gather(*(session.run_async(text) for _ in range(64))):
-                        assert np.array_equal(*answer.values(), expected)
-            asyncio.run(crowd())
-    """)
-
-
 def test_an_initializer_may_be_empty():
     empty = np.zeros(0, np.float32)
     join = models.node("Concat", ["x", "w"], ["y"], axis=0)

@@ -46,8 +46,12 @@ def test_a_large_one_is_known_by_its_contents(tmp_path, external):
     expected, pickled = session.run(ROW), pickle.dumps(session)
     assert len(pickled) < 2000
     write(1)
-    for attempt in (lambda: pickle.loads(pickled), lambda: pickle.dumps(session)):
+    # The session's own copy of a model can go into a pickle, but that of its external weights cannot.
+    late = pickle.dumps(session)
+    for stale in [pickled, late] if external else [pickled]:
         with pytest.raises(corten.ModelError, match="changed"):
-            attempt()
+            pickle.loads(stale)
+    if not external:
+        peer.assert_same(pickle.loads(late).run(ROW), expected)
     write(0)
     peer.assert_same(pickle.loads(pickled).run(ROW), expected)

@@ -14,7 +14,7 @@ COUNT = """
     session.run(models.rows(64, 512))
     new = set(os.listdir("/proc/self/task")) - before
     assert all(os.sched_getaffinity(int(task)) == os.sched_getaffinity(0) for task in new)
-    assert len(new) == session.config["intra_threads"] - 1
+    assert sum(open(f"/proc/self/task/{task}/comm").read() != "corten-worker\\n" for task in new) == session.config["intra_threads"] - 1
     print(session.config["intra_threads"])
 """
 

@@ -42,7 +42,7 @@ def test_the_sdist_holds_what_builds_it(tmp_path):
     with tarfile.open(next(tmp_path.iterdir())) as archive:
         names = {name.partition("/")[2] for name in archive.getnames()}
     assert {"build.rs", "Cargo.lock", "src/lib.rs", "python/corten/cli/run.py"} <= names
-    assert {"kernels/build.rs", "kernels/forwarder.rs", "kernels/src/lib.rs"} <= names
+    assert {"kernels/forwarder.rs", "kernels/src/lib.rs"} <= names
 
 
 def test_a_first_run_imports_only_numpy():

@@ -52,7 +52,7 @@ def test_an_adapter_changes_only_its_own_runs(tmp_path, has_default):
 
 def test_sessions_share_the_pool_of_init_unless_they_opt_out():
     child.run("""
-        threads = lambda: len(os.listdir("/proc/self/task"))
+        threads = lambda: sum(open(f"/proc/self/task/{it}/comm").read() != "corten-worker\\n" for it in os.listdir("/proc/self/task"))
         corten.init(intra_threads=4)
         model, row, before = models.mlp(256, 512, 256), models.rows(64, 256), threads()
         sessions = [corten.Session(model) for _ in range(3)]

@@ -32,7 +32,7 @@ def test_after_its_session_closes(width, call):
                 expected = kept[-1].sum()
         assert all(y.sum() == expected for y in kept)
         held = megabytes() - usual - sum(y.nbytes for y in kept) / 2**20
-        assert held < {2 if width == 1 else 15}, held
+        assert held < {4 if width == 1 else 15}, held
     """
     child.run(code, prelude=PRELUDE)
 

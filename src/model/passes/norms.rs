@@ -1,6 +1,6 @@
 //! Passes that fuse a normalization or an activation that is spelt out.
 
-use super::{Flaw, adds_axes, flaw};
+use super::{Flaw, adds_axes, flaw, is_scalar};
 use crate::{
     Element,
     model::flow::{Op, Value},
@@ -127,5 +127,14 @@ fn is_unusual_after_sum(norm: Op) -> bool {
 fn is_unusual_gate(gate: Op) -> bool {
     let x = gate.input(0);
     // The kernel for the form with a Tanh refuses a scalar.
-    x.element() == Some(Element::Float64) || x.size().is(1) || gate.is("Tanh") && x.rank().least == 0
+    x.element() == Some(Element::Float64) || x.size().is(1) || gate.is("Tanh") && least_rank_without_scalars(x, 6) == 0
+}
+
+/// A constant of the shape `[1]` gives a scalar an axis, which it loses again when the pass drops that constant.
+fn least_rank_without_scalars(value: Value, steps: usize) -> usize {
+    match value.maker().filter(|op| steps > 0 && op.is("Add Mul Pow")) {
+        _ if is_scalar(value) => 0,
+        Some(op) => op.inputs().map(|input| least_rank_without_scalars(input, steps - 1)).max().unwrap_or(0),
+        None => value.rank().least,
+    }
 }

@@ -65,3 +65,20 @@ pub unsafe fn discard_pages(start: *mut u8, len: usize) {
         libc::madvise(first.cast(), len, libc::MADV_DONTNEED);
     }
 }
+
+/// Makes this thread's record of C++ exceptions. Left to the first throw, which may be for a lack of memory, failing to
+/// make it would end the process.
+pub fn prepare_for_exceptions() {
+    type Getter = unsafe extern "C" fn() -> *mut libc::c_void;
+    static GETTER: std::sync::OnceLock<Option<Getter>> = std::sync::OnceLock::new();
+    // SAFETY: this only finds a library that the engine has loaded, and the C++ ABI fixes the function's signature.
+    unsafe {
+        let getter = GETTER.get_or_init(|| {
+            let library =
+                libloading::os::unix::Library::open(Some("libstdc++.so.6"), libc::RTLD_LAZY | libc::RTLD_NOLOAD)
+                    .ok()?;
+            library.get::<Getter>("__cxa_get_globals").ok().map(|symbol| *symbol)
+        });
+        getter.inspect(|get| _ = get());
+    }
+}

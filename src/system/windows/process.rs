@@ -26,3 +26,6 @@ pub unsafe fn discard_pages(start: *mut u8, len: usize) {
     // SAFETY: as the caller promised.
     unsafe { windows_sys::Win32::System::Memory::DiscardVirtualMemory(first.cast(), len) };
 }
+
+/// A thread has all its storage from the start.
+pub fn prepare_for_exceptions() {}
