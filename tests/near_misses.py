@@ -175,7 +175,10 @@ def compare(name, seeds):
         except corten.Error:
             continue
         for kernels in ("engine", "auto"):
-            problem = difference(g, run(model, g, kernels=kernels), expected)
+            try:
+                problem = difference(g, run(model, g, kernels=kernels), expected)
+            except corten.InputError as error:
+                problem = "too small" not in str(error) or all(it.size for it in expected.values())
             assert not problem, f"{name} with seed {seed} and kernels={kernels!r}: {problem}"
         count += 1
     return count

@@ -21,6 +21,7 @@ mod mixing;
 pub(crate) mod passes;
 pub(crate) mod patch;
 pub(crate) mod placed;
+pub(crate) mod pools;
 pub(crate) mod proto;
 pub(crate) mod reader;
 pub(crate) mod sniff;

@@ -7,6 +7,7 @@ use crate::{
     Result, Value,
     capi::{Status, arena::SHRINK},
     error::fail,
+    model::pools::LeastSize,
     process::{self, exit},
     profile::Profiler,
     session::{Instance, Trimmer, Work},
@@ -31,6 +32,16 @@ impl Call {
         }
     }
 
+    fn check_sizes(&self) -> Result<()> {
+        for LeastSize { input, axis, size } in self.loaded.prepared.least_sizes() {
+            let fed = self.input(self.signature().input_index(input)?).and_then(|(_, shape)| shape.get(*axis));
+            if let Some(got) = fed.filter(|got| *got < size) {
+                fail!(Input, "input {input:?} is too small for the model's pools: axis {axis} needs {size}, got {got}");
+            }
+        }
+        Ok(())
+    }
+
     #[inline]
     fn rest_threads_if_light(&self, instance: &Instance) -> bool {
         let crowd = instance.crowd.as_ref().filter(|_| self.loaded.paces.is_light(self.frame.key));
@@ -50,6 +61,7 @@ impl Call {
     /// Runs a sealed call that has `waiting` others behind it, which decides how many threads it should take.
     pub(crate) fn run_among(&mut self, control: &Control, waiting: usize) -> Result<()> {
         self.check_ready()?;
+        self.check_sizes()?;
         let loaded = self.loaded.clone();
         let instance = loaded.instance(Some(control))?;
         let _inside = exit::enter_engine()?;

@@ -18,7 +18,7 @@ use crate::{
         optimized::{HeldEntry, Slot},
     },
     engine::{self, LogLevel, log},
-    model::Model,
+    model::{Model, pools::LeastSize},
     pool,
     process::{self, exit},
     system,
@@ -73,6 +73,10 @@ impl Prepared {
             };
             Ok(opened.instance)
         })
+    }
+
+    pub fn least_sizes(&self) -> &[LeastSize] {
+        &self.rewrite.least_sizes
     }
 
     /// The user's model, or the copy of it if its files have changed.

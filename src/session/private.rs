@@ -24,6 +24,7 @@ use crate::{
         flow::Flow,
         fresh, locale, passes,
         patch::{Edits, Patch},
+        pools::{self, LeastSize},
         proto::Graph,
         subnormal::{self, Find},
         zipmap::{self, Unzipped},
@@ -35,6 +36,8 @@ pub(super) struct Rewrite {
     edits: Option<Edits>,
     /// The passes of the engine's optimizer that would get this model wrong.
     pub flawed_passes: Vec<&'static str>,
+    /// Smaller inputs would crash the engine.
+    pub least_sizes: Vec<LeastSize>,
     /// Finding these reads all the weights, which a load from the cache has no need to.
     changes: OnceLock<Vec<Change>>,
 }
@@ -98,12 +101,17 @@ impl Rewrite {
         let flow = Flow::of(model, &options.given_weights())?;
         let (patch, unzipped) = rewrite(model, flow.as_ref(), options)?;
         let flawed_passes = if model.is_ort_format() { Vec::new() } else { passes::flawed(flow.as_ref()) };
-        Ok((Self { edits: patch.map(Patch::finish).transpose()?, flawed_passes, changes: OnceLock::new() }, unzipped))
+        let is_blocked = matches!(options.optimization_level, OptimizationLevel::Layout | OptimizationLevel::All);
+        let least_sizes = flow.as_ref().filter(|_| is_blocked).map(pools::least_sizes).unwrap_or_default();
+        Ok((
+            Self { edits: patch.map(Patch::finish).transpose()?, flawed_passes, least_sizes, changes: OnceLock::new() },
+            unzipped,
+        ))
     }
 
     pub fn digest(&self) -> u128 {
         // The changes follow from the weights, the options and corten's source.
-        let Self { edits, flawed_passes, changes: _ } = self;
+        let Self { edits, flawed_passes, least_sizes: _, changes: _ } = self;
         let mut hasher = Xxh3::new();
         (edits, flawed_passes).hash(&mut hasher);
         hasher.digest128()

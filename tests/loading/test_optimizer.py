@@ -72,6 +72,44 @@ def test_random_graphs_give_the_same_with_optimization_off(family):
     assert int(child.run(code, quiet=False)) > 50
 
 
+def test_graphs_that_a_wider_search_found():
+    child.run("""
+        import near_misses
+        found = {"scaled_product": [1176], "gelu": [372, 730], "moves": [750], "convolution": [968]}
+        assert sum(near_misses.compare(*family) for family in found.items()) == 5
+    """)
+
+
+def test_a_picture_too_small_for_a_pool_is_refused_and_no_other():
+    child.run("""
+        import near_misses
+        refused = 0
+        for seed in range(60):
+            g = near_misses.Graph(seed, opsets=[21])
+            g.is_disguised, is_last = False, seed % 2
+            y = g.Transpose("x", perm=[0, 3, 1, 2]) if is_last else "x"
+            for _ in range(g.pick(1, 2)):
+                edge = g.pick({}, {"pads": [1, 0, 0, 1]}, {"auto_pad": "SAME_UPPER"})
+                y = g.Conv(y, g.constant(np.ones((16, 16, 3, 3), "f4")), strides=[g.pick(1, 2), 1], **edge)
+                y = g.pick(g.Relu, lambda y: g.Add(y, g.Sigmoid(y)))(y)
+                pool = g.pick(g.MaxPool, g.AveragePool)
+                y = pool(y, kernel_shape=[g.pick(2, 3, 5), 2], strides=[g.pick(1, 2, 3), 1], ceil_mode=g.pick(0, 1))
+            g.inputs.append(models.tensor("x", shape=[1, "h", 12, 16] if is_last else [1, 16, "h", 12]))
+            plain, usual = (corten.Session(g.build(y), optimization_level=it) for it in ("disable", "all"))
+            for height in range(1, 40):
+                x = np.ones((1, height, 12, 16) if is_last else (1, 16, height, 12), "f4")
+                try:
+                    fits = plain.run(x)[y].size > 0
+                except corten.Error:
+                    fits = False
+                if fits:
+                    assert usual.run(x)[y].size
+                else:
+                    refused += "too small" in str(raises(corten.Error, usual.run, x))
+        assert refused > 100
+    """)
+
+
 def operators(session, feed):
     session.run(feed)
     return {it.op_type for it in session.profiling_results()}

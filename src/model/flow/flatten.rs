@@ -28,6 +28,7 @@ struct Scope<'m, 'a> {
     outer: Option<&'a Scope<'m, 'a>>,
     call: Option<&'a [Setting<'m>]>,
     depth: usize,
+    is_in_subgraph: bool,
 }
 
 impl Scope<'_, '_> {
@@ -59,6 +60,9 @@ pub fn flatten<'m>(model: &'m Model, given: &[(&'m str, &'m Constant)]) -> Resul
     };
     let mut scope = Scope::default();
     builder.graph(graph, &mut scope)?;
+    for input in graph.fed_inputs().into_iter().filter(|input| !input.name.is_empty()) {
+        builder.flow.values[scope.find(&input.name)].input_name = Some(&input.name);
+    }
     for (name, constant) in given {
         scope.names.get(name.as_bytes()).iter().for_each(|&&id| builder.flow.values[id].given = Some(constant));
     }
@@ -149,13 +153,26 @@ impl<'m> Builder<'m> {
             _ => "",
         };
         let (inputs, outputs) = (find(&node.inputs), find(&node.outputs));
-        let mut op = OpData { kind, node: Some((node, span)), attributes: attributes.collect(), inputs, outputs };
+        let mut op = OpData {
+            kind,
+            node: Some((node, span)),
+            attributes: attributes.collect(),
+            inputs,
+            outputs,
+            is_in_subgraph: scope.is_in_subgraph,
+        };
         if let Some(function) = self.functions.get(&[&node.domain, &node.op_type, &node.overload]) {
             return self.call(function, op, scope.depth);
         }
         let mut bodies = Vec::new();
         for graph in op.attributes.iter().flat_map(|setting| setting.attribute.subgraphs()) {
-            let mut inner = Scope { outer: Some(scope), call: scope.call, depth: scope.depth + 1, ..Scope::default() };
+            let mut inner = Scope {
+                outer: Some(scope),
+                call: scope.call,
+                depth: scope.depth + 1,
+                is_in_subgraph: true,
+                ..Scope::default()
+            };
             bodies.push(self.graph(graph, &mut inner)?);
         }
         if !bodies.is_empty() {
@@ -187,7 +204,13 @@ impl<'m> Builder<'m> {
         let defaults = function.defaults.iter().zip(function.spans(Function::DEFAULTS, len));
         op.attributes.extend(defaults.map(|(attribute, span)| Setting { name: &attribute.name, attribute, span }));
         let names = function.inputs.iter().map(|name| &**name).zip(op.inputs).collect();
-        let mut scope = Scope { names, outer: None, call: Some(&op.attributes), depth: depth + 1 };
+        let mut scope = Scope {
+            names,
+            outer: None,
+            call: Some(&op.attributes),
+            depth: depth + 1,
+            is_in_subgraph: op.is_in_subgraph,
+        };
         self.nodes(&function.nodes, function.spans(Function::NODES, len), &mut scope)?;
         let mut results = function.outputs.iter().zip(op.outputs);
         results.try_for_each(|(name, output)| self.link("Identity", vec![scope.find(name)], output))

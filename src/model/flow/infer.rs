@@ -109,6 +109,14 @@ impl Flow<'_> {
     }
 }
 
+impl<'f> Op<'f> {
+    /// The inputs whose shape its result has, but for broadcasting.
+    pub fn shape_givers(self) -> impl Iterator<Item = Value<'f>> {
+        let takes_all = broadcasts(self.kind()) || self.kind() == "Either";
+        self.inputs().take(if takes_all { usize::MAX } else { keeps_shape(self.kind()).into() })
+    }
+}
+
 fn known(op: Op, place: usize) -> Known {
     if op.kind() == "Constant" {
         return op.output().tensor().map_or_else(|| listed(op), |tensor| Known::of_tensor(tensor));

@@ -45,6 +45,7 @@ struct OpData<'m> {
     attributes: Vec<Setting<'m>>,
     inputs: Vec<usize>,
     outputs: Vec<usize>,
+    is_in_subgraph: bool,
 }
 
 /// An attribute, which may have come from a function's caller, and where it is in the file.
@@ -73,6 +74,8 @@ struct ValueData<'m> {
     tensor: Option<&'m Placed<Tensor>>,
     /// What the user gave in the tensor's place.
     given: Option<&'m Constant>,
+    /// Set for an input of the model.
+    input_name: Option<&'m Name>,
     is_output: bool,
     known: Known,
     numbers: OnceCell<Option<Vec<f64>>>,
@@ -138,6 +141,11 @@ impl<'f> Op<'f> {
 
     pub fn kind(self) -> &'f str {
         self.data().kind
+    }
+
+    /// Whether a run may skip it.
+    pub fn is_in_subgraph(self) -> bool {
+        self.data().is_in_subgraph
     }
 
     /// Whether it has one of some types, which have spaces between them.
@@ -268,6 +276,10 @@ impl<'f> Value<'f> {
 
     pub fn may_come_from(self, kinds: &'static str) -> bool {
         self.made_by(kinds).next().is_some()
+    }
+
+    pub fn input_name(self) -> Option<&'f Name> {
+        self.data().input_name
     }
 
     /// Whether it is an output of the model or of a subgraph.

@@ -1,7 +1,10 @@
 //! Passes that merge a convolution or a pool with the nodes around it, or change its layout.
 
-use super::{Flaw, flaw};
-use crate::model::flow::{Op, Value};
+use super::{Flaw, flaw, flaw_of_graph};
+use crate::model::{
+    flow::{Op, Value},
+    pools,
+};
 
 pub(super) const FLAWS: &[Flaw] = &[
     flaw("Pad_Fusion", "Conv MaxPool AveragePool", cannot_take_its_pad),
@@ -9,6 +12,7 @@ pub(super) const FLAWS: &[Flaw] = &[
     flaw("ConvBNFusion;NchwcTransformer", "BatchNormalization", |op| op.is_set("training_mode")),
     // It takes the scales to be for all axes in order.
     flaw("NchwcTransformer", "Resize", |op| !op.ints("axes").is_sorted()),
+    flaw_of_graph("NchwcTransformer", pools::has_conditional_need),
 ];
 
 fn cannot_take_its_pad(op: Op) -> bool {

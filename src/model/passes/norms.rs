@@ -20,9 +20,11 @@ pub(super) const FLAWS: &[Flaw] = &[
     // They match the constants to five digits, drop their axes, and have no kernel for float64.
     flaw(GELU, "Mul", |op| {
         let gates = op.inputs().flat_map(|input| input.made_by("Add")).flat_map(Op::inputs);
-        gates.flat_map(|gate| gate.made_by("Erf Tanh")).any(is_unusual_gate)
+        gates.flat_map(|gate| gate.made_by("Erf Tanh")).any(|gate| is_unusual_gate(gate, op))
     }),
-    flaw("QuickGeluFusion", "Mul", |op| op.inputs().flat_map(|input| input.made_by("Sigmoid")).any(is_unusual_gate)),
+    flaw("QuickGeluFusion", "Mul", |op| {
+        op.inputs().flat_map(|input| input.made_by("Sigmoid")).any(|gate| is_unusual_gate(gate, op))
+    }),
 ];
 
 /// The nodes of `top / sqrt(mean(x ** exponent) + epsilon) * scale`, or of something that the passes take for it.
@@ -124,15 +126,16 @@ fn is_unusual_after_sum(norm: Op) -> bool {
             || norm.inputs().skip(1).any(|weights| !is_whole(weights)))
 }
 
-fn is_unusual_gate(gate: Op) -> bool {
+fn is_unusual_gate(gate: Op, product: Op) -> bool {
     let x = gate.input(0);
     // The kernel for the form with a Tanh refuses a scalar.
-    x.element() == Some(Element::Float64) || x.size().is(1) || gate.is("Tanh") && least_rank_without_scalars(x, 6) == 0
+    let needs_axis = gate.is("Tanh") || product.output().rank().least > 0;
+    x.element() == Some(Element::Float64) || x.size().is(1) || needs_axis && least_rank_without_scalars(x, 6) == 0
 }
 
 /// A constant of the shape `[1]` gives a scalar an axis, which it loses again when the pass drops that constant.
 fn least_rank_without_scalars(value: Value, steps: usize) -> usize {
-    match value.maker().filter(|op| steps > 0 && op.is("Add Mul Pow")) {
+    match value.maker().filter(|op| steps > 0 && op.is("Add Div Mul Pow")) {
         _ if is_scalar(value) => 0,
         Some(op) => op.inputs().map(|input| least_rank_without_scalars(input, steps - 1)).max().unwrap_or(0),
         None => value.rank().least,

@@ -55,7 +55,8 @@ fn casts_a_transposed_batch(flow: &Flow) -> bool {
 fn scales_product_inexactly(op: Op) -> bool {
     op.either_way().any(|(scale, other)| {
         let is_beside_product = || {
-            other.may_come_from("MatMul") || op.output().readers().any(|reader| reader.is("MatMul Mul Div Transpose"))
+            other.may_come_from("MatMul")
+                || op.output().readers().any(|reader| reader.is("MatMul Mul Div Transpose Identity Cast Either"))
         };
         let is_inexact = || match scale.number().map(f64::abs) {
             _ if scale.element() == Some(Element::Float64) => true,

@@ -12,8 +12,8 @@ const TRANSPOSE_OPTIMIZER: &str = "TransposeOptimizer;TransposeOptimizer_CPUExec
 pub(super) const FLAWS: &[Flaw] = &[
     flaw("DivMulFusion", "Mul", multiplies_by_inexact_reciprocal),
     flaw("NoopElimination", "Add Sub Mul Div", is_neutral_only_in_float32),
-    // It reads the steps only if the axes are given.
-    flaw("EliminateSlice", "Slice", |op| !op.input(3).exists() && op.input(4).exists() && !is_all(op.input(4), 1.0)),
+    // It reads the steps only if the axes are given, and may take them for the data.
+    flaw("EliminateSlice", "Slice", |op| !op.input(3).exists() && op.input(4).exists()),
     // It takes a size of 0 to change nothing.
     flaw("ExpandElimination", "Expand", |op| {
         op.input(1).is_constant() && op.input(1).numbers().is_some_and(|sizes| sizes.contains(&0.0))
