@@ -60,11 +60,12 @@ def test_precision_does_not_loosen_the_checks(precision):
     assert (stats.padding_waste, "when padded" in stats.padding_off) == (0, True)
 
 
-def test_the_scores_are_checked_when_only_the_label_is_asked_for():
-    stats, wrong = serve(
-        built(lambda g: text_models.both(g, g.dense(g.mean()))), TRAFFIC, ["label"]
-    )
-    assert (wrong, "when padded" in stats.padding_off) == (0, True)
+@pytest.mark.parametrize("outputs", [text_models.both, text_models.label])
+def test_the_scores_behind_a_label_are_checked_though_nobody_asks_for_them(outputs):
+    # So little padding changes about one label in a hundred.
+    requests = texts(1500, (100, 130))
+    stats, wrong = serve(built(lambda g: outputs(g, g.dense(g.mean()))), requests, ["label"])
+    assert (wrong, stats.padding_waste, "when padded" in stats.padding_off) == (0, 0, True)
 
 
 def test_rows_that_mix_behind_a_label_are_found():
