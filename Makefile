@@ -7,6 +7,8 @@ EXPORTS := $(HOME)/.cache/corten-test-models/exports
 export PYO3_PYTHON := $(BIN)/python
 # For the peer, whose telemetry is on by default.
 export ORT_DISABLE_TELEMETRY := 1
+# The Hub's client overflows on a timeout of more than 24 days, if a connection is slow to open.
+export HF_HUB_ETAG_TIMEOUT := 1000000
 
 # WebGPU's tests run on a software Vulkan driver, if `.ci/run` has installed one.
 SOFTWARE_DRIVER := $(wildcard $(HOME)/.cache/corten-lavapipe/share/vulkan/icd.d/lvp_icd.*.json)

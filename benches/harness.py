@@ -109,7 +109,7 @@ def timed(function: Callable[..., Any], *arguments: Any) -> Callable[[], float]:
 
 def built(name: str) -> Path:
     """The Rust benchmark of this name, which `make bench` has compiled."""
-    found = Path(__file__).parents[1].glob(f"target/release/deps/{name}-*")
+    found = Path(__file__).parents[1].glob(f"target/release/build/corten/*/out/{name}-*")
     return max((path for path in found if not path.suffix), key=lambda path: path.stat().st_mtime)
 
 
