@@ -22,8 +22,8 @@ pub enum Pace {
 
 const INSTANT: Duration = Duration::from_micros(25);
 const BRIEF: Duration = Duration::from_millis(20);
-/// Handing work to another core takes longer than a node this quick.
-const LIGHT_NODE: Duration = Duration::from_nanos(500);
+/// Handing work to another core takes about as long as a node this quick.
+const LIGHT_NODE: Duration = Duration::from_nanos(1500);
 const MOST_SHAPES: usize = 256;
 
 /// What a model's structure says about its runs.
@@ -38,7 +38,7 @@ impl Gait {
     pub fn of(model: &Model) -> Self {
         let nodes = u32::try_from(model.nodes().len()).unwrap_or(u32::MAX);
         let is_small = !model.is_large() && model.weight_files.is_empty();
-        let light_below = if is_small { INSTANT.max(LIGHT_NODE * nodes) } else { Duration::ZERO };
+        let light_below = if is_small { INSTANT.max(LIGHT_NODE.saturating_mul(nodes)) } else { Duration::ZERO };
         Self { may_loop: model.may_loop(), light_below }
     }
 }

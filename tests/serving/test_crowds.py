@@ -84,6 +84,23 @@ def test_the_sessions_threads_rest_in_a_crowd_and_work_for_a_lone_run():
 
 
 @pytest.mark.linux
+def test_they_rest_through_light_runs_and_wake_for_a_heavy_one():
+    code = """
+        before = tasks()
+        forest = corten.Session(models.classifier("forest", False))
+        own, rows = tasks() - before, models.rows(4000, forest.inputs[0].shape[1])
+        def light():
+            for _ in range(10_000):
+                forest.run(rows[:1])
+        for _ in range(2):
+            light()
+            assert share_of_own_threads(light) < 0.05
+            assert share_of_own_threads(lambda: [forest.run(rows) for _ in range(30)]) > 0.1
+    """
+    child.run(code, prelude=child.PRELUDE + THREADS, quiet=False)
+
+
+@pytest.mark.linux
 def test_a_crowd_loads_nothing_and_writes_nothing(tmp_path):
     (tmp_path / "m.onnx").write_bytes(models.mlp(2048, 4096, 8))
     code = f"""
