@@ -55,6 +55,7 @@ __all__ = [
     "init",
     "inspect",
     "kernel_level",
+    "model_bytes",
     "onnx_dtype",
     "onnx_type",
     "register_provider_library",
