@@ -109,5 +109,9 @@ def test_a_step_costs_the_same_in_a_long_line():
                 step.cancel()
         return min(times)
 
-    short, long = (asyncio.run(seconds_for_a_thousand(it)) for it in (1001, 95_000))
-    assert long < 2 * short
+    def is_level():
+        short, long = (asyncio.run(seconds_for_a_thousand(it)) for it in (1001, 95_000))
+        return long < 2 * short
+
+    # A busy machine can spoil one comparison.
+    assert any(is_level() for _ in range(5))

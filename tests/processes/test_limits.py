@@ -178,9 +178,9 @@ def test_some_large_jobs_need_little_memory(before, action, spares):
 
 def test_a_shortage_of_memory_does_not_end_merging():
     run("""
-        session = load(repeater(10_000_000), memory_pool=False)
+        session = load(repeater(30_000_000), memory_pool=False)
         batcher = corten.Batcher(session, max_batch_size=2, max_delay=5, verify=False)
-        with room(140):
+        with room(450):
             merge(batcher)
         assert batcher.stats().batches == 2, "there was room to merge"
         merge(batcher)
