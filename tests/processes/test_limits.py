@@ -180,11 +180,13 @@ def test_a_shortage_of_memory_does_not_end_merging():
     run("""
         session = load(repeater(30_000_000), memory_pool=False)
         batcher = corten.Batcher(session, max_batch_size=2, max_delay=5, verify=False)
-        with room(450):
+        with room(430):
             merge(batcher)
-        assert batcher.stats().batches == 2, "there was room to merge"
+        before = batcher.stats()
+        assert before.alone, "there was room to merge"
         merge(batcher)
-        assert (batcher.stats().batches, batcher.stats().merging_off) == (3, None)
+        after = batcher.stats()
+        assert (after.batches, after.alone, after.merging_off) == (before.batches + 1, before.alone, None)
     """)
 
 
