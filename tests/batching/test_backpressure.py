@@ -73,7 +73,8 @@ def test_map_bounds_its_memory_when_answers_grow(case):
             if at >= 1000 and at % 50 == 0:
                 time.sleep(0.02)
                 peak = max(peak, megabytes())
-        assert (at, peak - before < 200) == (2499, True), peak - before
+        # All the answers are 800 MB. Beside the 64 MiB, each worker's heap keeps some that it has freed.
+        assert (at, peak - before < 320) == (2499, True), peak - before
     """,
         quiet=False,
     )
