@@ -86,10 +86,11 @@ def _import(package: str) -> ModuleType:
 
 
 def _register(plugin: ModuleType) -> None:
-    name = plugin.get_ep_names()[0]
-    if name not in engine_info().providers:
+    name, before = plugin.get_ep_names()[0], engine_info().providers
+    if name not in before:
         register_provider_library(name, plugin.get_library_path())
-        FOUND_BY_NAME.update(plugin.get_ep_names())
+        # A plugin may bring more providers than it names, as OpenVINO's does.
+        FOUND_BY_NAME.update(set(engine_info().providers) - set(before))
 
 
 def _register_cuda(engine_path: str) -> None:
