@@ -1,11 +1,14 @@
-"""Exports transformers for the benchmarks. It needs torch, so it has an environment of its own."""
+"""Exports models for the benchmarks. It needs torch, so it has an environment of its own."""
 
 import functools
 import shutil
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
+import timm
 import torch
+import torchvision
 import transformers
 from optimum.exporters.onnx import main_export, model_configs
 
@@ -23,12 +26,28 @@ TRACED = {
     "smollm": ("HuggingFaceTB/SmolLM2-135M-Instruct", "text-generation-with-past"),
     "ner": ("dslim/bert-base-NER", "token-classification"),
     "wav2vec2": ("facebook/wav2vec2-base-960h", "automatic-speech-recognition"),
+    "resnet50": ("microsoft/resnet-50", "image-classification"),
 }
 # With the newer exporter: the name, and the opset. Opset 23 has an operator for attention.
 CAPTURED = {
     "e5": ("intfloat/e5-small-v2", 20),
     "roberta": ("FacebookAI/roberta-base", 23),
     "dinov2": ("facebook/dinov2-small", 20),
+}
+# Untrained, which serves for timing: the library that has each, and whether the newer exporter writes it.
+UNTRAINED = {
+    "resnet18": (torchvision.models.get_model, True),
+    "mobilenet_v3_large": (torchvision.models.get_model, True),
+    "efficientnet_b0": (torchvision.models.get_model, False),
+    "mobilenet_v2": (torchvision.models.get_model, False),
+    "densenet121": (torchvision.models.get_model, False),
+    "shufflenet_v2_x1_0": (torchvision.models.get_model, False),
+    "squeezenet1_1": (torchvision.models.get_model, True),
+    "regnet_y_800mf": (torchvision.models.get_model, False),
+    "convnext_atto": (timm.create_model, True),
+    "inception_v3": (timm.create_model, False),
+    "ghostnet_100": (timm.create_model, False),
+    "hrnet_w18_small": (timm.create_model, False),
 }
 
 
@@ -66,10 +85,32 @@ def capture(name: str, opset: int, folder: Path) -> None:
     )
 
 
+def initialize(name: str, how: tuple[Callable[[str], torch.nn.Module], bool], folder: Path) -> None:
+    torch.manual_seed(0)
+    create, is_captured = how
+    model, pictures = create(name), torch.rand(4, 3, 224, 224) * 2 - 1
+    # Without statistics for its norms, an untrained model's values fade to nothing.
+    with torch.no_grad():
+        torch.optim.swa_utils.update_bn([pictures], model)
+    free = {0: "batch", 2: "height", 3: "width"}
+    axes = {"dynamic_shapes": (free,)} if is_captured else {"dynamic_axes": {"pixel_values": free}}
+    folder.mkdir()
+    torch.onnx.export(
+        model.eval(),
+        (pictures,),
+        folder / "model.onnx",
+        input_names=["pixel_values"],
+        dynamo=is_captured,
+        external_data=False,
+        **axes,
+    )
+
+
 def main(root: Path) -> None:
     mend_optimum()
     root.mkdir(parents=True, exist_ok=True)
-    for export, models in ((trace, TRACED), (capture, CAPTURED)):
+    untrained = {name: (name, how) for name, how in UNTRAINED.items()}
+    for export, models in ((trace, TRACED), (capture, CAPTURED), (initialize, untrained)):
         for short, (name, how) in models.items():
             if not (root / short).exists():
                 unfinished = root / "unfinished"
