@@ -112,6 +112,10 @@ impl Provider {
             let given = fused.inputs()?.into_iter().flatten().map(|input| input.name()).collect::<Result<Vec<_>>>()?;
             planned.push((plan, given));
         }
+        // Each group counts on the others to hold their feature maps as it does.
+        if plans.values().any(|it| it.0.is_turned()) {
+            fail!("the engine left out a group that was claimed");
+        }
         let mut stored = state.store.get(&requests, setup.threads)?.into_iter();
         let mut compiled = Vec::new();
         for (Plan { inputs, kernel, .. }, given) in planned {

@@ -106,6 +106,14 @@ impl<'a> Ref<'a, OrtValueInfo> {
                 ref bytes => bytes.try_into().ok().map(|bytes| i64::from_ne_bytes(bytes) as f64),
             };
         }
+        if let (true, Element::Int64, Some([Some(len @ 1..=8)])) =
+            (value.is_constant, value.element, value.shape.as_deref())
+        {
+            let bytes = self.content(len * size_of::<i64>(), folder)?;
+            value.integers = Some(bytes.as_chunks().0.iter().map(|&bytes| i64::from_ne_bytes(bytes)).collect());
+        } else if value.element == Element::Int64 {
+            value.integers = value.scalar.map(|scalar| vec![scalar as i64]);
+        }
         Ok(value)
     }
 }

@@ -3,16 +3,15 @@
 use super::{
     MOVES,
     chain::Chain,
-    graph::{Element, Graph, Node, NodeId, ValueId},
+    graph::{Element, NodeId, ValueId},
     group::Group,
+    moves::{self, order},
 };
 use crate::{
     Bits, Target,
     math::Function,
-    ops::{Attention, Kernel, Operator, Program, Shape, Source, Step, Term},
+    ops::{Attention, Kernel, Operator, Program, Source, Term},
 };
-
-const MOST_STEPS: usize = 12;
 
 /// What lies between the two products.
 struct Middle {
@@ -119,43 +118,7 @@ fn without_nan(group: &mut Group, weights: ValueId) -> Option<ValueId> {
     (group.graph.number(choice.input(1)?)? == 0.0 && choice.input(2)? == weights).then_some(choice.outputs[0])
 }
 
-fn order(transpose: &Node) -> Option<Shape> {
-    let order: Shape = transpose.integers("perm")?.iter().map(|&axis| axis.try_into().ok()).collect::<Option<_>>()?;
-    (order.len() <= 16 && (0..order.len()).all(|axis| order.contains(&axis))).then_some(order)
-}
-
-/// Adds the nodes before `value` that only move or scale it, as far back as nothing else reads them.
-fn source(group: &mut Group, mut value: ValueId) -> Option<Source> {
-    let mut steps = Vec::new();
-    while let Some((step, before)) = group.attempt(|group| step_to(group, value).filter(|_| steps.len() < MOST_STEPS)) {
-        steps.insert(0, step);
-        value = before;
-    }
-    Some(Source { slot: group.slot(value, Element::Float)?, steps })
-}
-
-fn has_one_element(graph: &Graph, value: ValueId) -> bool {
-    graph.sizes(value).is_some_and(|sizes| sizes.iter().all(|&size| size == 1))
-}
-
-fn step_to(group: &mut Group, value: ValueId) -> Option<(Step, ValueId)> {
-    let graph = group.graph;
-    let node = group.take(group.only_reader(value).and(graph.values[value].producer)?)?;
-    let (first, second) = (node.input(0)?, node.input(1));
-    let step = match &*node.op {
-        "Reshape" => Step::Reshape(group.reshape(node)?),
-        "Transpose" => Step::Transpose(order(node)?),
-        "Expand" => Step::Expand(group.slot(second?, Element::Int64)?),
-        "Unsqueeze" => match node.integers("axes") {
-            Some(&[axis]) => Step::Unsqueeze(axis),
-            _ => Step::Unsqueeze(graph.number(second?)? as i64),
-        },
-        "Mul" if has_one_element(graph, second?) => Step::Multiply(group.slot(second?, Element::Float)?),
-        "Mul" if has_one_element(graph, first) => {
-            return Some((Step::Multiply(group.slot(first, Element::Float)?), second?));
-        }
-        "Div" if has_one_element(graph, second?) => Step::Divide(group.slot(second?, Element::Float)?),
-        _ => return None,
-    };
-    Some((step, first))
+fn source(group: &mut Group, value: ValueId) -> Option<Source> {
+    let (steps, origin) = moves::before(group, value);
+    Some(Source { slot: group.slot(origin, Element::Float)?, steps })
 }

@@ -4,12 +4,12 @@ use std::f32::consts::FRAC_2_PI;
 
 use super::{
     MOVES,
-    graph::{Attribute, Element, Node, NodeId, ValueId},
-    group::Group,
+    graph::{Element, Node, NodeId, ValueId},
+    group::{Form, Group},
 };
 use crate::{
     math::Function::{self, *},
-    ops::{Kernel, Program, Sketch, Term},
+    ops::{BatchNorm, Kernel, Program, Sketch, Term},
 };
 
 const MOST_NODES: usize = 32;
@@ -24,6 +24,8 @@ pub struct Chain {
     pub shuns_tensors: bool,
     /// Otherwise it shuns them after a costly function, which a larger tensor would have it repeat.
     pub ignores_cost: bool,
+    /// Whether it reads no tensor at all.
+    pub is_closed: bool,
 }
 
 impl Chain {
@@ -40,15 +42,23 @@ impl Chain {
 
     /// A value of the chain, or else an input of the kernel.
     pub fn term(&mut self, group: &mut Group, value: ValueId, element: Element) -> Option<Term> {
-        let about = &group.graph.values[value];
+        let (about, rank) = (&group.graph.values[value], group.graph.rank(value));
+        let is_map = group.rank.is_some();
+        // A larger tensor would have the chain repeated for each pixel.
+        let is_pooled = self.terms.first().is_some_and(|it| group.graph.values[it.0].is_pooled);
         match (self.terms.iter().find(|it| it.0 == value), about.scalar) {
-            _ if about.element != element || about.follows_convolution => None,
+            _ if about.element != element || about.follows_convolution && !is_map => None,
             (Some(&(_, term)), _) => Some(term),
+            _ if is_map && (rank.is_none() || rank > group.rank) => None,
             (_, Some(scalar)) => {
-                self.sketch.least_rank = self.sketch.least_rank.max(group.graph.rank(value)?);
+                self.sketch.least_rank = self.sketch.least_rank.max(rank?);
                 Some(Term::Constant(scalar as f32))
             }
-            _ if self.shuns_tensors && !(about.is_constant && group.graph.rank(value) <= Some(1)) => None,
+            _ if self.is_closed || is_map && element != Element::Float => None,
+            _ if is_map => {
+                (!is_pooled || about.is_pooled || about.is_constant).then(|| group.map(value))?.map(Term::Input)
+            }
+            _ if self.shuns_tensors && !(about.is_constant && rank <= Some(1)) => None,
             _ => group.slot(value, element).map(Term::Input),
         }
     }
@@ -94,30 +104,39 @@ impl Chain {
         let (mut x, number) = (input(0)?, Term::Constant);
         if node.op.starts_with("com.microsoft.") && node.input(1).is_some() {
             // The Gelus that the engine's own tools write may take a bias.
-            let bias = input(1)?;
+            let bias = self.term(group, node.input(1)?, Element::Float)?;
             x = self.sketch.call(Add, &[x, bias]);
         }
+        if node.op == "PRelu" && node.version >= 7 {
+            let slope = self.term(group, node.input(1)?, Element::Float)?;
+            return Some(self.sketch.call(Leaky, &[x, slope]));
+        } else if node.op == "BatchNormalization" {
+            let [factor, addend] = batch_norm(group, node).filter(|_| !self.is_closed)?;
+            return Some(self.sketch.call(Line, &[x, factor, addend]));
+        }
         let mut call = |function: Function, terms: &[Term]| self.sketch.call(function, terms);
-        let is_tanh_gelu = node.op.ends_with("FastGelu")
-            || matches!(node.attribute("approximate"), Some(Attribute::Text(text)) if text != b"none");
+        let is_tanh_gelu =
+            node.op.ends_with("FastGelu") || node.text("approximate").is_some_and(|text| text != b"none");
         Some(match &*node.op {
             "Clip" if node.version >= 11 => {
                 let limit =
                     |place, default| node.input(place).map_or(Some(default), |it| Some(graph.number(it)? as f32));
                 let [least, most] = [limit(1, f32::MIN)?, limit(2, f32::MAX)?];
-                let above = call(Max, &[x, number(least)]);
-                (least <= most).then(|| call(Min, &[above, number(most)]))?
+                (least <= most).then(|| call(Clamp, &[x, number(least), number(most)]))?
             }
             "Abs" => call(Abs, &[x]),
             "Sqrt" => call(Sqrt, &[x]),
             "Erf" => call(Erf, &[x]),
             "Tanh" => call(Tanh, &[x]),
             "Sigmoid" => call(Sigmoid, &[x]),
-            "Relu" => call(Max, &[x, number(0.0)]),
+            "Relu" => call(Clamp, &[x, number(0.0), number(f32::INFINITY)]),
+            "HardSigmoid" => {
+                call(Ramp, &[x, number(node.float("alpha").unwrap_or(0.2)), number(node.float("beta").unwrap_or(0.5))])
+            }
             "Neg" => call(Mul, &[x, number(-1.0)]),
             "Reciprocal" => call(Div, &[number(1.0), x]),
             "Pow" => match graph.values[node.input(1)?].scalar.zip(graph.rank(node.input(1)?))? {
-                (exponent @ (2.0 | 3.0), rank) => {
+                (exponent @ (2.0 | 3.0), rank) if group.rank.is_none_or(|most| rank <= most) => {
                     let square = call(Mul, &[x, x]);
                     let power = if exponent == 2.0 { square } else { call(Mul, &[square, x]) };
                     self.sketch.least_rank = self.sketch.least_rank.max(rank);
@@ -125,12 +144,7 @@ impl Chain {
                 }
                 _ => return None,
             },
-            "LeakyRelu" => {
-                let (above, below) = (call(Max, &[x, number(0.0)]), call(Min, &[x, number(0.0)]));
-                let slope = node.float("alpha").or(Some(0.01)).filter(|slope| slope.is_finite())?;
-                let leak = call(Mul, &[below, number(slope)]);
-                call(Add, &[above, leak])
-            }
+            "LeakyRelu" => call(Leaky, &[x, number(node.float("alpha").unwrap_or(0.01))]),
             "Gelu" | "com.microsoft.FastGelu" if is_tanh_gelu => {
                 // x (1 + tanh u) / 2 is x sigmoid 2u.
                 let (square, twice) = (call(Mul, &[x, x]), 2.0 * FRAC_2_PI.sqrt());
@@ -146,14 +160,31 @@ impl Chain {
     }
 }
 
-/// A chain of two nodes or more that follows a claimed group, but could not be its tail.
+/// Its factor and its addend for each of a map's channels.
+fn batch_norm(group: &mut Group, node: &Node) -> Option<[Term; 2]> {
+    let (graph, values) = (group.graph, [node.input(1)?, node.input(2)?, node.input(3)?, node.input(4)?]);
+    let shape = graph.weights(values[0]).filter(|shape| shape.len() == 1)?;
+    let is_plain = group.rank.is_some()
+        && graph.rank(node.input(0)?) == group.rank
+        && node.integer("training_mode").unwrap_or(0) == 0
+        && node.integer("spatial").unwrap_or(1) == 1
+        && values.iter().all(|&value| graph.weights(value).as_ref() == Some(&shape));
+    let slots = is_plain.then(|| values.map(|value| group.slot_as(value, Form::Plain)))?;
+    group.norms.push(BatchNorm { slots, epsilon: node.float("epsilon").unwrap_or(1e-5) });
+    Some([slots[0], slots[1]].map(Term::Input))
+}
+
+/// A chain that follows a claimed group, but could not be its tail. It has two nodes or more, unless it keeps a map turned.
 pub fn alone(group: &mut Group, id: NodeId) -> Option<Kernel> {
     let (graph, node) = (group.graph, &group.graph.nodes[id]);
     let is_ours =
-        |&&input: &&ValueId| graph.values[graph.origin(input, &MOVES)].producer.is_some_and(|it| group.claimed[it]);
-    let head = *node.inputs.iter().flatten().find(is_ours)?;
-    let (slot, mut chain) = (group.slot(head, Element::Float)?, Chain::after(head));
+        |&input: &ValueId| graph.values[graph.origin(input, &MOVES)].producer.is_some_and(|it| group.claimed[it]);
+    let ours = node.inputs.iter().flatten().copied().filter(is_ours);
+    let head = ours
+        .filter(|&it| group.rank.is_none() || graph.rank(it) == group.rank)
+        .min_by_key(|&it| graph.values[it].is_pooled)?;
+    let mut chain = Chain::default().ending_in(head, Term::Input(group.map(head)?));
     chain.add(group, node)?;
     let (program, _) = chain.grow(group)?;
-    (group.nodes.len() >= 2).then_some(Kernel::Elementwise(slot, program))
+    (group.nodes.len() >= 2 || group.rank.is_some()).then_some(Kernel::Elementwise(program))
 }

@@ -23,12 +23,16 @@ pub struct Value {
     pub is_constant: bool,
     /// The element of a constant that has only one.
     pub scalar: Option<f64>,
+    /// The elements of a short constant of integers.
+    pub integers: Option<Vec<i64>>,
     pub is_output: bool,
     pub producer: Option<NodeId>,
     /// Once for each use, the uses in a node's subgraphs included.
     pub readers: Vec<NodeId>,
-    /// Whether it is a feature map, which the engine fuses with its convolution and keeps in a layout of its own.
+    /// Whether it is a feature map. Those are held in a layout of their own, by the engine too.
     pub follows_convolution: bool,
+    /// Whether it comes from whole pictures' means or maxima alone, and so is likely to be small.
+    pub is_pooled: bool,
 }
 
 #[derive(Debug)]
@@ -57,6 +61,10 @@ pub struct Graph {
     pub values: Vec<Value>,
 }
 
+const KEEP_RANK: &str = "Softmax LayerNormalization BatchNormalization InstanceNormalization Cast Slice Split Pad Resize \
+    Neg Sqrt Exp Erf Tanh Sigmoid HardSigmoid Relu LeakyRelu PRelu Gelu Clip \
+    MaxPool AveragePool GlobalMaxPool GlobalAveragePool";
+
 impl Node {
     pub fn input(&self, place: usize) -> Option<ValueId> {
         *self.inputs.get(place)?
@@ -83,6 +91,10 @@ impl Node {
         self.integers(name)?.first().copied()
     }
 
+    pub fn text(&self, name: &str) -> Option<&[u8]> {
+        self.attribute(name).map(|it| if let Attribute::Text(text) = it { &text[..] } else { &[] })
+    }
+
     pub fn float(&self, name: &str) -> Option<f32> {
         if let Attribute::Float(float) = self.attribute(name)? { Some(*float) } else { None }
     }
@@ -97,10 +109,13 @@ impl Graph {
             "Transpose" | "Reshape" | "Flatten" | "Squeeze" | "Shape" | "MatMul" | "Gemm" => false,
             op => op.contains("Conv") || inputs().any(|&input| self.values[input].follows_convolution),
         };
+        let is_pooled = node.op.starts_with("Global")
+            || node.op.starts_with("Reduce")
+            || inputs().all(|&input| self.values[input].is_pooled || self.values[input].is_constant);
         let rank = self.infer_rank(&node);
         for &output in &node.outputs {
             let value = &mut self.values[output];
-            (value.producer, value.follows_convolution) = (Some(id), follows_convolution);
+            (value.producer, value.follows_convolution, value.is_pooled) = (Some(id), follows_convolution, is_pooled);
             value.shape = value.shape.take().or(rank.map(|rank| vec![None; rank]));
         }
         self.nodes.push(node);
@@ -110,6 +125,8 @@ impl Graph {
     fn infer_rank(&self, node: &Node) -> Option<usize> {
         let ranks = || node.inputs.iter().flatten().map(|&input| self.rank(input));
         let listed = || self.values[node.input(1)?].shape.as_ref()?.first().copied()?.filter(|&rank| rank <= 64);
+        let is_whole_shape =
+            |it: &&Node| it.op == "Shape" && it.integer("start").unwrap_or(0) == 0 && it.attribute("end").is_none();
         match &*node.op {
             "Transpose" => node.integers("perm").map(<[_]>::len),
             "Reshape" => listed(),
@@ -119,9 +136,11 @@ impl Graph {
             "Add" | "Sub" | "Mul" | "Div" | "Where" | "Pow" | "Max" | "Min" => {
                 ranks().try_fold(0, |most, rank| Some(most.max(rank?)))
             }
-            "Softmax" | "LayerNormalization" | "Cast" | "Slice" | "Split" | "Neg" | "Sqrt" | "Erf" | "Tanh" => {
-                ranks().next()?
-            }
+            "Conv" | "ConvTranspose" => ranks().nth(1)?,
+            "Unsqueeze" => Some(ranks().next()?? + self.listed(node, "axes", 1)?.len()),
+            "Squeeze" => ranks().next()??.checked_sub(self.listed(node, "axes", 1).filter(|it| !it.is_empty())?.len()),
+            "ConstantOfShape" => self.rank(self.producer(node.input(0)?).filter(is_whole_shape)?.input(0)?),
+            op if KEEP_RANK.split(' ').any(|it| it == op) => ranks().next()?,
             "ReduceMean" if node.integer("keepdims") != Some(0) => ranks().next()?,
             _ => None,
         }
@@ -152,6 +171,15 @@ impl Graph {
     /// The one element of a constant that cannot raise the rank of anything but a scalar.
     pub fn number(&self, value: ValueId) -> Option<f64> {
         self.values[value].scalar.filter(|_| self.rank(value) <= Some(1))
+    }
+
+    pub fn integers(&self, value: ValueId) -> Option<&[i64]> {
+        self.values[value].integers.as_deref()
+    }
+
+    /// Integers that are an attribute in older opsets, and in newer ones the input at this place.
+    pub fn listed<'a>(&'a self, node: &'a Node, name: &str, place: usize) -> Option<&'a [i64]> {
+        node.integers(name).or_else(|| self.integers(node.input(place)?))
     }
 
     pub fn producer(&self, value: ValueId) -> Option<&Node> {

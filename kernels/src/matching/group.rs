@@ -8,19 +8,23 @@ use super::{
 };
 use crate::{
     Target,
-    math::Packing,
-    ops::{Kernel, Reshape, Slot},
+    math::{Filter, Packing},
+    ops::{BatchNorm, Kernel, Reshape, Slot, Step},
 };
 
 /// How a kernel wants an input.
 #[derive(Debug, Clone, Copy)]
 pub enum Form {
     Plain,
-    /// A constant matrix, as panels.
+    /// A constant matrix, as panels. Any further axes count among its columns.
     Packed {
         packing: Packing,
         transposed: bool,
     },
+    /// A convolution's constant weights.
+    Filter(Packing, Filter),
+    /// A tensor that the kernel sees turned.
+    Map,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -45,12 +49,18 @@ pub struct Group<'a> {
     pub target: Target,
     pub claimed: &'a [bool],
     pub nodes: SmallVec<NodeId, 8>,
-    inputs: Vec<Input>,
+    pub inputs: Vec<Input>,
+    /// That of its feature maps, if it works on those.
+    pub rank: Option<usize>,
+    pub norms: Vec<BatchNorm>,
+    /// Moves that its kernel leaves to the reading of a map.
+    pub steps: Vec<(Slot, Step)>,
 }
 
 impl<'a> Group<'a> {
-    pub fn new(graph: &'a Graph, claimed: &'a [bool], target: Target) -> Self {
-        Self { graph, target, claimed, nodes: SmallVec::new(), inputs: Vec::new() }
+    pub fn new(graph: &'a Graph, claimed: &'a [bool], target: Target, rank: Option<usize>) -> Self {
+        let (nodes, inputs, norms, steps) = Default::default();
+        Self { graph, target, claimed, nodes, inputs, rank, norms, steps }
     }
 
     /// Adds a node that is free and has one output.
@@ -82,11 +92,12 @@ impl<'a> Group<'a> {
 
     /// Tries `matcher`, and leaves the group as it was if that fails.
     pub fn attempt<T>(&mut self, matcher: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
-        let before = (self.nodes.len(), self.inputs.len());
+        let before = (self.nodes.len(), self.inputs.len(), self.norms.len());
         let matched = matcher(self);
         if matched.is_none() {
             self.nodes.truncate(before.0);
             self.inputs.truncate(before.1);
+            self.norms.truncate(before.2);
         }
         matched
     }
@@ -95,6 +106,20 @@ impl<'a> Group<'a> {
     pub fn slot(&mut self, value: ValueId, element: Element) -> Option<Slot> {
         let known = self.inputs.iter().position(|input| input.value == value && matches!(input.form, Form::Plain));
         (self.graph.values[value].element == element).then(|| known.unwrap_or_else(|| self.slot_as(value, Form::Plain)))
+    }
+
+    /// The same for floats, which are a feature map if the group works on those.
+    pub fn map(&mut self, value: ValueId) -> Option<Slot> {
+        if self.rank.is_none() {
+            return self.slot(value, Element::Float);
+        }
+        let known = self.inputs.iter().position(|input| input.value == value && matches!(input.form, Form::Map));
+        self.graph.is_float(value).then(|| known.unwrap_or_else(|| self.slot_as(value, Form::Map)))
+    }
+
+    /// Whether this is the axis that the group's kernel sees last.
+    pub fn is_last_axis(&self, value: ValueId, axis: i64) -> bool {
+        self.rank.map_or(self.graph.is_last_axis(value, axis), |rank| axis == 1 || axis == 1 - rank as i64)
     }
 
     pub fn slot_as(&mut self, value: ValueId, form: Form) -> Slot {
@@ -124,6 +149,7 @@ impl<'a> Group<'a> {
 
     /// Holds every matcher to the rule: only the last value leaves the group, and every input comes from outside it.
     pub fn finish(mut self, kernel: Kernel) -> Option<Plan> {
+        let kernel = if let Some(rank) = self.rank { self.turn(kernel, rank) } else { kernel };
         let first = self.nodes[0];
         self.nodes.sort_unstable();
         let (last, inner) = self.nodes.split_last()?;

@@ -1,13 +1,14 @@
 //! MatMul and Gemm on constant weights.
 
 use super::{
+    MOVES,
     chain::Chain,
     graph::{Element, Graph, Node, NodeId, ValueId},
     group::{Form, Group},
 };
 use crate::{
     math::{Format, Function, Packing},
-    ops::{Kernel, Layer, Linear, Reshape, Term},
+    ops::{Kernel, Layer, Layers, Linear, Reshape, Term},
 };
 
 /// Layers run as one while all their weights stay in the cache. That saves a small model most of the cost of its nodes.
@@ -15,27 +16,37 @@ const MOST_JOINED_WEIGHTS: usize = 1 << 16;
 const MOST_JOINED_LAYERS: usize = 16;
 
 /// A layer, what it reshapes before its tail, and its output.
-type Matched = (Layer, Option<Reshape>, ValueId);
+pub type Matched = (Layer, Option<Reshape>, ValueId);
 
 pub fn any(group: &mut Group, id: NodeId) -> Option<Kernel> {
     let (graph, first) = (group.graph, &group.graph.nodes[id]);
-    let (mut last, mut reshape, mut output) = layer(group, first)?;
+    let matched = layer(group, first)?;
     let input = group.slot(first.input(0)?, Element::Float)?;
-    let (mut hidden, mut needs_matrix, mut weights) = (Vec::new(), first.op == "Gemm", last.depth * last.width);
-    while reshape.is_none() && last.tail.is_closed() && hidden.len() < MOST_JOINED_LAYERS {
+    let (layers, reshape) = joined(group, matched, layer);
+    let needs_matrix = group.nodes.iter().any(|&id| graph.nodes[id].op == "Gemm");
+    Some(Kernel::Linear(Linear { input, needs_matrix, layers, reshape }))
+}
+
+/// Adds the small layers that follow the first, as `layer` matches them. One that reshapes is the last.
+pub fn joined(
+    group: &mut Group,
+    (mut last, mut reshape, mut output): Matched,
+    layer: fn(&mut Group, &Node) -> Option<Matched>,
+) -> (Layers, Option<Reshape>) {
+    let (graph, mut hidden, mut weights) = (group.graph, Vec::new(), last.depth * last.width);
+    while reshape.is_none() && last.tail.is_closed(group.rank.unwrap_or(1)) && hidden.len() < MOST_JOINED_LAYERS {
         let next = group.attempt(|group| {
             let node = group.take_next(output, &graph.nodes[group.only_reader(output)?].op)?;
-            let joins = |(next, ..): &Matched| {
+            layer(group, node).filter(|(next, ..)| {
                 next.depth == last.width && weights + next.depth * next.width <= MOST_JOINED_WEIGHTS
-            };
-            layer(group, node).filter(joins).map(|next| (next, node))
+            })
         });
-        let Some(((next, its_reshape, its_output), node)) = next else { break };
-        (needs_matrix, weights) = (needs_matrix || node.op == "Gemm", weights + next.depth * next.width);
+        let Some((next, its_reshape, its_output)) = next else { break };
+        weights += next.depth * next.width;
         hidden.push(std::mem::replace(&mut last, next));
         (reshape, output) = (its_reshape, its_output);
     }
-    Some(Kernel::Linear(Linear { input, needs_matrix, hidden, last, reshape }))
+    (Layers { hidden, last }, reshape)
 }
 
 fn layer(group: &mut Group, node: &Node) -> Option<Matched> {
@@ -86,12 +97,13 @@ fn layer(group: &mut Group, node: &Node) -> Option<Matched> {
     Some((Layer { weights, bias, depth, width, packing, tail }, reshape, output))
 }
 
-/// Whether `value` is made by swapping the last two axes, and only for products.
+/// Whether `value` is made by swapping the last two axes, and only for products. A convolution swaps them for free.
 fn is_transposed(graph: &Graph, value: ValueId) -> bool {
     let swaps = |order: &[i64]| order.len() >= 2 && order[order.len() - 1] as usize == order.len() - 2;
     let mut readers = graph.values[value].readers.iter().take(8).map(|&reader| &*graph.nodes[reader].op);
     graph.producer(value).is_some_and(|node| node.op == "Transpose" && node.integers("perm").is_none_or(swaps))
         && readers.all(|op| op == "MatMul" || op == "Gemm")
+        && !graph.values[graph.origin(value, &MOVES)].follows_convolution
 }
 
 fn scaled(chain: &mut Chain, term: Term, factor: f32) -> Term {

@@ -6,10 +6,15 @@
 
 mod attention;
 mod chain;
+mod convolution;
 pub mod graph;
 mod group;
 mod linear;
+mod maps;
+mod moves;
 mod norm;
+mod turning;
+mod window;
 
 use graph::{Graph, NodeId};
 pub use group::{Form, Input, Plan};
@@ -18,14 +23,16 @@ use self::group::Group;
 use crate::{Target, ops::Kernel};
 
 /// The operators without one of which nothing is claimed.
-pub const ANCHORS: [&str; 3] = ["MatMul", "Gemm", "Attention"];
+pub const ANCHORS: [&str; 5] = ["MatMul", "Gemm", "Attention", "Conv", "ConvTranspose"];
 /// All that a group may hold.
 #[rustfmt::skip]
-pub const OPERATORS: [&str; 35] = [
+pub const OPERATORS: &[&str] = &[
     "MatMul", "Gemm", "Attention", "Softmax", "IsNaN", "Reshape", "Transpose", "Unsqueeze", "Expand",
     "LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization", "ReduceMean",
     "Add", "Sub", "Mul", "Div", "Max", "Min", "Where", "Clip", "Abs", "Sqrt", "Neg", "Reciprocal", "Pow",
     "Erf", "Tanh", "Sigmoid", "Relu", "LeakyRelu", "Gelu", "com.microsoft.Gelu", "com.microsoft.BiasGelu", "com.microsoft.FastGelu",
+    "HardSigmoid", "PRelu", "BatchNormalization", "Conv", "ConvTranspose", "Pad", "Resize", "Concat", "Squeeze", "Slice",
+    "MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool", "ReduceMax",
 ];
 /// Operators that only move their first input's elements.
 const MOVES: [&str; 8] = ["Reshape", "Transpose", "Unsqueeze", "Squeeze", "Expand", "Slice", "Split", "Concat"];
@@ -40,33 +47,70 @@ pub fn plans(graph: &Graph, target: Target) -> Vec<Plan> {
     if graph.nodes.iter().any(|node| is_quantized(&node.op)) {
         return Vec::new();
     }
-    let (mut claimed, mut plans) = (unneeded(graph), Vec::new());
+    let (claimed, turned) = (unneeded(graph), vec![false; graph.nodes.len()]);
+    let mut claims = Claims { graph, target, claimed, turned, plans: Vec::new() };
     // The order matters: each leaves the later ones the elementwise nodes that are not its own.
-    let matchers: [Matcher; 5] = [attention::spelt_out, attention::operator, norm::any, linear::any, chain::alone];
-    for matcher in matchers {
-        for node in 0..graph.nodes.len() {
-            let mut group = Group::new(graph, &claimed, target);
-            if let Some(plan) = group.take(node).and_then(|_| matcher(&mut group, node)).and_then(|it| group.finish(it))
-            {
-                plan.nodes.iter().for_each(|&node| claimed[node] = true);
-                plans.push(plan);
-            }
-        }
+    let matchers: [Matcher; 4] = [attention::spelt_out, attention::operator, norm::any, linear::any];
+    matchers.into_iter().for_each(|matcher| claims.try_everywhere(matcher));
+    claims.add_maps();
+    claims.try_everywhere(chain::alone);
+    if !pay(graph, &claims.plans) {
+        return Vec::new();
     }
-    if pay(graph, &plans) { affordable(graph, plans) } else { Vec::new() }
+    claims.keep_affordable();
+    claims.settle_maps();
+    claims.plans
 }
 
-fn weights(graph: &Graph, plan: &Plan) -> usize {
-    let packed = plan.inputs.iter().filter(|input| matches!(input.form, Form::Packed { .. }));
-    packed.filter_map(|input| graph.sizes(input.value)).map(|sizes| sizes.iter().product::<usize>()).sum()
+/// The plans so far.
+struct Claims<'a> {
+    graph: &'a Graph,
+    target: Target,
+    /// For each node, whether it is taken, and whether by a kernel on feature maps.
+    claimed: Vec<bool>,
+    turned: Vec<bool>,
+    plans: Vec<Plan>,
+}
+
+impl Claims<'_> {
+    fn try_everywhere(&mut self, matcher: Matcher) {
+        (0..self.graph.nodes.len()).for_each(|node| self.try_group(node, matcher, None));
+    }
+
+    /// With a `rank`, the group is one on feature maps.
+    fn try_group(&mut self, node: NodeId, matcher: Matcher, rank: Option<usize>) {
+        let mut group = Group::new(self.graph, &self.claimed, self.target, rank);
+        if let Some(plan) = group.take(node).and_then(|_| matcher(&mut group, node)).and_then(|it| group.finish(it)) {
+            self.mark(&plan, true);
+            self.plans.push(plan);
+        }
+    }
+
+    fn mark(&mut self, plan: &Plan, is_kept: bool) {
+        for &node in &plan.nodes {
+            (self.claimed[node], self.turned[node]) = (self.claimed[node] || is_kept, is_kept && plan.is_turned());
+        }
+    }
+
+    /// The engine walks the whole graph for each group that it fuses. This keeps the groups with the most weights, and
+    /// as many as leave the time of a load in proportion to the model: a step takes about as long as loading 64 weights.
+    fn keep_affordable(&mut self) {
+        const FREE_STEPS: usize = 500_000;
+        let weights = |plan: &Plan| plan.weights(self.graph);
+        let most = (FREE_STEPS + self.plans.iter().map(weights).sum::<usize>() / 64) / self.graph.nodes.len();
+        if self.plans.len() > most {
+            self.plans.sort_by_cached_key(|plan| std::cmp::Reverse(weights(plan)));
+            self.plans.split_off(most).iter().for_each(|plan| self.mark(plan, false));
+        }
+    }
 }
 
 /// Norms by themselves gain nothing, and nor do a few small products in a graph of something else.
 fn pay(graph: &Graph, plans: &[Plan]) -> bool {
     const FEW_WEIGHTS: usize = 1 << 18;
     let is_much = 4 * plans.iter().map(|plan| plan.nodes.len()).sum::<usize>() + 16 >= graph.nodes.len();
-    let weights: usize = plans.iter().map(|plan| weights(graph, plan)).sum();
-    plans.iter().any(|plan| matches!(plan.kernel, Kernel::Attention(_)))
+    let weights: usize = plans.iter().map(|plan| plan.weights(graph)).sum();
+    plans.iter().any(|plan| matches!(plan.kernel, Kernel::Attention(_) | Kernel::Turned(_)))
         || weights > if is_much { 0 } else { FEW_WEIGHTS }
 }
 
@@ -78,17 +122,4 @@ fn unneeded(graph: &Graph) -> Vec<bool> {
         unneeded[id] = !outputs.any(|it| it.is_output || it.readers.iter().any(|&reader| !unneeded[reader]));
     }
     unneeded
-}
-
-/// The engine walks the whole graph for each group that it fuses. This keeps the groups with the most weights, and as
-/// many as leave the time of a load in proportion to the model: a step takes about as long as loading 64 weights.
-fn affordable(graph: &Graph, mut plans: Vec<Plan>) -> Vec<Plan> {
-    const FREE_STEPS: usize = 500_000;
-    let weights = |plan: &Plan| weights(graph, plan);
-    let most = (FREE_STEPS + plans.iter().map(weights).sum::<usize>() / 64) / graph.nodes.len();
-    if plans.len() > most {
-        plans.sort_by_cached_key(|plan| std::cmp::Reverse(weights(plan)));
-        plans.truncate(most);
-    }
-    plans
 }

@@ -1,4 +1,4 @@
-//! Layer norm and RMS norm over the last axis, as one operator or spelt out.
+//! Layer norm and RMS norm over the last axis or over a map's channels, as one operator or spelt out.
 
 use super::{
     chain::Chain,
@@ -12,11 +12,13 @@ use crate::{
 
 pub fn any(group: &mut Group, id: NodeId) -> Option<Kernel> {
     let node = &group.graph.nodes[id];
-    let x = node.input(0).filter(|&x| !group.graph.values[x].follows_convolution)?;
-    let input = group.slot(x, Element::Float)?;
+    let x = node.input(0).filter(|&x| group.rank.is_some() || !group.graph.values[x].follows_convolution)?;
+    let input = group.map(x).filter(|_| group.rank.is_none_or(|rank| group.graph.rank(x) == Some(rank)))?;
     let (centers, (epsilon, normalized)) = match &*node.op {
-        "LayerNormalization" => return operator(group, node, true),
-        "RMSNormalization" | "SimplifiedLayerNormalization" => return operator(group, node, false),
+        "LayerNormalization" if group.rank.is_none() => return operator(group, node, true),
+        "RMSNormalization" | "SimplifiedLayerNormalization" if group.rank.is_none() => {
+            return operator(group, node, false);
+        }
         "ReduceMean" => (true, centered(group, node, x)?),
         _ => (false, over_root_mean_square(group, node, x)?),
     };
@@ -48,12 +50,8 @@ fn operator(group: &mut Group, node: &Node, centers: bool) -> Option<Kernel> {
 
 /// Whether a ReduceMean is over the last axis alone, and keeps it.
 fn is_row_mean(group: &Group, mean: &Node) -> Option<()> {
-    let axis = match (mean.integers("axes"), mean.input(1)) {
-        (Some(&[axis]), None) => axis,
-        (None, Some(axes)) => group.graph.number(axes)? as i64,
-        _ => return None,
-    };
-    (mean.integer("keepdims") != Some(0) && group.graph.is_last_axis(mean.input(0)?, axis)).then_some(())
+    let &[axis] = group.graph.listed(mean, "axes", 1)? else { return None };
+    (mean.integer("keepdims") != Some(0) && group.is_last_axis(mean.input(0)?, axis)).then_some(())
 }
 
 /// Matches on from the `mean` of `x`. Gives epsilon, and the normalized value.

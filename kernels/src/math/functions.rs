@@ -7,7 +7,7 @@ use fearless_simd::prelude::*;
 use super::{
     Level,
     level::vectorized,
-    vector::{ROUNDER, at_most, splat},
+    vector::{ROUNDER, at_most, larger, splat},
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -27,6 +27,18 @@ pub enum Function {
     Tanh,
     Sigmoid,
     Gelu,
+    /// x times its sigmoid.
+    Swish,
+    /// a x + b, of x, a and b.
+    Line,
+    /// The same, kept between 0 and 1.
+    Ramp,
+    /// x times that.
+    Gate,
+    /// The first operand, kept between the other two.
+    Clamp,
+    /// The first operand, times the second where it is negative.
+    Leaky,
 }
 
 /// Rows of floats that a function reads or writes.
@@ -43,6 +55,10 @@ pub struct Operand {
 /// # Safety
 /// `out` and each operand have those rows. `out` is either the same as an operand or apart from it.
 pub unsafe fn apply(level: Level, function: Function, operands: [Operand; 3], out: Operand, [rows, len]: [usize; 2]) {
+    // Short rows cost more to start than to do, so those that follow one another are done as one.
+    let is_joined = |operand: &Operand| operand.pitch == if operand.repeats { 0 } else { len };
+    let is_one = len.is_multiple_of(level.lanes()) && is_joined(&out) && operands.iter().all(is_joined);
+    let (rows, len) = if is_one { (1, rows * len) } else { (rows, len) };
     // SAFETY: as the caller promised.
     vectorized!(level, simd => unsafe { apply_with(simd, function, operands, out, rows, len) })
 }
@@ -87,7 +103,7 @@ unsafe fn apply_with<S: Simd>(
         Function::Sub => each!(|a @ 0, b @ 1| a - b),
         Function::Mul => each!(|a @ 0, b @ 1| a * b),
         Function::Div => each!(|a @ 0, b @ 1| a / b),
-        Function::Max => each!(|a @ 0, b @ 1| (b.simd_gt(a) | b.is_nan()).select(b, a)),
+        Function::Max => each!(|a @ 0, b @ 1| larger::<S>(a, b)),
         Function::Min => each!(|a @ 0, b @ 1| (b.simd_lt(a) | b.is_nan()).select(b, a)),
         Function::Where => each!(|test @ 0, a @ 1, b @ 2| test.simd_eq(0.0).select(b, a)),
         Function::Copy => each!(|x @ 0| x),
@@ -97,7 +113,24 @@ unsafe fn apply_with<S: Simd>(
         Function::Tanh => each!(|x @ 0| TANH.of(simd, x.abs()).copysign(x)),
         Function::Sigmoid => each!(|x @ 0| sigmoid(simd, x)),
         Function::Gelu => each!(|x @ 0| gelu(simd, x)),
+        Function::Swish => each!(|x @ 0| x * sigmoid(simd, x)),
+        Function::Line => each!(|x @ 0, a @ 1, b @ 2| x.mul_add(a, b)),
+        Function::Ramp => each!(|x @ 0, a @ 1, b @ 2| ramp(simd, x.mul_add(a, b))),
+        Function::Gate => each!(|x @ 0, a @ 1, b @ 2| x * ramp(simd, x.mul_add(a, b))),
+        Function::Clamp => each!(|x @ 0, least @ 1, most @ 2| clamp::<S>(x, least, most)),
+        Function::Leaky => each!(|x @ 0, slope @ 1| x.simd_lt(0.0).select(x * slope, x)),
     }
+}
+
+#[inline(always)]
+fn clamp<S: Simd>(x: S::f32s, least: S::f32s, most: S::f32s) -> S::f32s {
+    let above = least.simd_gt(x).select(least, x);
+    most.simd_lt(above).select(most, above)
+}
+
+#[inline(always)]
+fn ramp<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
+    clamp::<S>(x, splat(simd, 0.0), splat(simd, 1.0))
 }
 
 /// `coefficients` start with the constant.

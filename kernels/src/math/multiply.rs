@@ -41,10 +41,10 @@ impl<'a> Columns<'a> {
 const MOST_VECTORS: usize = 8;
 static NO_BIAS: [f32; MOST_VECTORS * MOST_LANES] = [0.0; _];
 
-/// Writes `rows` times `columns` in rows that are `pitch` apart and have room for whole panels. It prefetches what is
+/// Writes `rows` times `columns` in rows that are `pitch` apart and have room for whole vectors. It prefetches what is
 /// `wanted` meanwhile.
 pub fn multiply(packing: &Packing, rows: Rows, columns: Columns, out: &mut [f32], pitch: usize, wanted: &mut [Wanted]) {
-    let width = columns.count.next_multiple_of(packing.width());
+    let width = columns.count.next_multiple_of(packing.level.lanes());
     assert!(pitch >= width && (rows.count == 0 || out.len() >= (rows.count - 1) * pitch + width));
     // SAFETY: the size has just been checked.
     unsafe { multiply_into(packing, rows, columns, None, (out.as_mut_ptr(), pitch), wanted) }
@@ -53,7 +53,7 @@ pub fn multiply(packing: &Packing, rows: Rows, columns: Columns, out: &mut [f32]
 /// The same plus `bias`, into memory that other threads write too.
 ///
 /// # Safety
-/// `out` has those rows of whole panels, and nothing else uses them.
+/// `out` has those rows of whole vectors, and nothing else uses them.
 pub unsafe fn multiply_into(
     packing: &Packing,
     rows: Rows,
@@ -71,7 +71,7 @@ pub unsafe fn multiply_into(
     assert!(
         words == 0 || columns.words.len() >= last_panel * columns.panel_stride + (words - 1) * columns.stride + width
     );
-    assert!(bias.is_none_or(|bias| bias.len() >= (last_panel + 1) * width));
+    assert!(bias.is_none_or(|bias| bias.len() >= columns.count.next_multiple_of(width / 2)));
     macro_rules! with {
         ($product:ty, $simd:expr) => {
             // SAFETY: the sizes have just been checked.

@@ -10,6 +10,7 @@ use fearless_simd::{f32x4, prelude::*};
 
 use super::{
     Level,
+    copy::transposed,
     level::vectorized,
     prefetch::{CACHE_LINE, prefetch},
     quantize,
@@ -126,6 +127,12 @@ impl Packing {
         self.column_len() * self.width()
     }
 
+    /// The floats that this many columns pack to.
+    #[inline]
+    pub fn len_of(&self, columns: usize) -> usize {
+        columns.div_ceil(self.width()) * self.panel_len()
+    }
+
     /// Fills `out` with the panels of `matrix`, from `first` on.
     pub fn pack(&self, matrix: &Matrix, first: usize, out: &mut [f32]) {
         let (width, panel_len, mut start) = (self.width(), self.panel_len(), 0);
@@ -170,7 +177,6 @@ fn gather_with<S: Simd>(simd: S, matrix: &Matrix, top: usize, left: usize, out: 
         }
         done = rows;
     } else if row_stride == 1 {
-        // Squares of four take the fewest shuffles that cross the halves of a register: none.
         done = rows / 4 * 4;
         for first in (0..columns).step_by(4) {
             // The last column stands in for those past it, whose products nobody reads.
@@ -184,9 +190,7 @@ fn gather_with<S: Simd>(simd: S, matrix: &Matrix, top: usize, left: usize, out: 
             }
             for (square, out) in out[..done * width].chunks_exact_mut(4 * width).enumerate() {
                 let vector = |column: usize| f32x4::from_slice(simd, &sources[column][4 * square..][..4]);
-                let (even, odd) = (vector(0).interleave(vector(2)), vector(1).interleave(vector(3)));
-                let (top, bottom) = (even.0.interleave(odd.0), even.1.interleave(odd.1));
-                for (row, vector) in [top.0, top.1, bottom.0, bottom.1].into_iter().enumerate() {
+                for (row, vector) in transposed([vector(0), vector(1), vector(2), vector(3)]).into_iter().enumerate() {
                     vector.store_slice(&mut out[row * width + first % width / 4 * 4..][..4]);
                 }
             }

@@ -30,6 +30,18 @@ pub unsafe fn scale(level: Level, matrix: &Matrix, factors: &[f32], out: *mut f3
     })
 }
 
+/// Writes the point between four rows that is these shares of the way down and across.
+#[inline]
+pub fn blend(level: Level, [[a, b], [c, d]]: [[&[f32]; 2]; 2], [down, across]: [f32; 2], out: &mut [f32]) {
+    if down == 0.0 && across == 0.0 {
+        return out.copy_from_slice(a);
+    }
+    let shares = [1.0 - down, down].map(|share| [share * (1.0 - across), share * across]);
+    vectorized!(level, _simd => for (out, ((a, b), (c, d))) in out.iter_mut().zip(a.iter().zip(b).zip(c.iter().zip(d))) {
+        *out = (a * shares[0][0] + b * shares[0][1]) + (c * shares[1][0] + d * shares[1][1]);
+    })
+}
+
 /// Writes `row`, less its mean if `centers`, over its root mean square. `out` is padded to whole vectors.
 pub fn normalize(level: Level, row: &[f32], centers: bool, epsilon: f32, out: &mut [f32]) {
     vectorized!(level, simd => {

@@ -6,7 +6,7 @@ use std::{
     hint::black_box,
     ops::Range,
     ptr::{read_volatile, write_volatile},
-    slice::{from_raw_parts, from_raw_parts_mut},
+    slice::from_raw_parts_mut,
 };
 
 use fearless_simd::prelude::*;
@@ -15,7 +15,7 @@ use super::{
     Format, pairs,
     prefetch::{CACHE_LINE, Wanted, prefetch},
     products::{Product, Shorts},
-    vector::splat,
+    vector::{splat, vector_at},
 };
 
 /// One block of depth, for the rows and vectors that fit the registers. Strides are in words.
@@ -280,12 +280,4 @@ impl Tile {
         // SAFETY: as the caller promised.
         unsafe { vector_at(simd, start.add(vector / 2 * self.panel_stride + vector % 2 * S::f32s::LEN)) }
     }
-}
-
-/// # Safety
-/// A whole vector starts there.
-#[inline(always)]
-unsafe fn vector_at<S: Simd>(simd: S, start: *const f32) -> S::f32s {
-    // SAFETY: as the caller promised.
-    S::f32s::from_slice(simd, unsafe { from_raw_parts(start, S::f32s::LEN) })
 }

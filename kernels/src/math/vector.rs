@@ -22,6 +22,14 @@ pub fn load<S: Simd>(simd: S, values: &[f32], at: usize) -> S::f32s {
     S::f32s::from_slice(simd, &values[at..at + S::f32s::LEN])
 }
 
+/// # Safety
+/// A whole vector starts there.
+#[inline(always)]
+pub unsafe fn vector_at<S: Simd>(simd: S, start: *const f32) -> S::f32s {
+    // SAFETY: as the caller promised.
+    S::f32s::from_slice(simd, unsafe { std::slice::from_raw_parts(start, S::f32s::LEN) })
+}
+
 /// The vector that starts at `at`, with zeros for what lies past the end.
 #[inline(always)]
 pub fn load_padded<S: Simd>(simd: S, values: &[f32], at: usize) -> S::f32s {
@@ -40,6 +48,12 @@ pub fn store<S: Simd>(vector: S::f32s, values: &mut [f32], at: usize) {
 #[inline(always)]
 pub fn at_most<S: Simd>(simd: S, value: S::f32s, limit: f32) -> S::f32s {
     value.simd_gt(limit).select(splat(simd, limit), value)
+}
+
+/// NaN if either is.
+#[inline(always)]
+pub fn larger<S: Simd>(a: S::f32s, b: S::f32s) -> S::f32s {
+    (b.simd_gt(a) | b.is_nan()).select(b, a)
 }
 
 /// The sum of the lanes. Rotating them does not change its bits, so padding in front of a row does not either.

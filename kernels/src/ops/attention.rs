@@ -61,7 +61,7 @@ fn split(view: &View) -> Result<(Shape, [usize; 2])> {
 
 impl Attention {
     pub fn run(&self, context: &Context) -> Result<()> {
-        let [queries, keys, values] = self.sources.each_ref().map(|source| source.view(context.inputs));
+        let [queries, keys, values] = self.sources.each_ref().map(|source| source.view(context));
         let mut views = [queries?, keys?, values?];
         self.operator.map_or(Ok(()), |operator| operator.prepare(&mut views))?;
         let [queries, keys, values] = views;

@@ -1,5 +1,7 @@
 //! Where a tensor's elements are, so that reshaping, transposing and broadcasting need move nothing.
 
+use std::ops::Range;
+
 use smallvec::SmallVec;
 
 use super::tensor::{Shape, count};
@@ -49,9 +51,30 @@ impl Walk {
 
     /// The step between these places, if they are all in one pass of the inner loop.
     #[inline]
-    pub fn pitch(&self, places: &std::ops::Range<usize>) -> Option<usize> {
+    pub fn pitch(&self, places: &Range<usize>) -> Option<usize> {
         let Some(&(size, stride)) = self.0.first() else { return Some(0) };
         (self.0.len() == 1 || places.start % size + places.len() <= size).then_some(stride)
+    }
+
+    pub fn is_dense(&self) -> bool {
+        self.stride() == Some(1)
+    }
+
+    /// For a dense copy: the innermost loop, and the one that best goes with it, which reads in order if that does
+    /// not. Gives each as a size and strides on both sides, and then the other loops on both sides.
+    pub fn planes(&self) -> ([[usize; 3]; 2], [Self; 2]) {
+        let partner = (1..self.0.len()).find(|&place| self.0[place].1 == 1).unwrap_or(1);
+        let (mut plane, mut rest, mut written) = ([[1, 1, 1]; 2], [Self::default(), Self::default()], 1);
+        for (place, &(size, stride)) in self.0.iter().enumerate() {
+            if place == 0 || place == partner {
+                plane[place.min(1)] = [size, stride, written];
+            } else {
+                rest[0].push(size, stride);
+                rest[1].push(size, written);
+            }
+            written *= size;
+        }
+        (plane, rest)
     }
 
     #[inline]
@@ -79,19 +102,43 @@ impl Layout {
         Self { shape: shape.into(), walk }
     }
 
+    /// Of a tensor that is held with its second axis, the channels, last.
+    pub fn turned(shape: &[usize]) -> Self {
+        let ([batch, channels, rest @ ..], 1..) = (shape, count(shape)) else { return Self::dense(shape) };
+        let mut walk = Walk::default();
+        [(count(rest), *channels), (*channels, 1), (*batch, count(&shape[1..]))]
+            .into_iter()
+            .for_each(|(size, stride)| walk.push(size, stride));
+        Self { shape: shape.into(), walk }
+    }
+
     /// The loops of each axis, from the last axis to the first.
     fn axes(&self) -> Option<SmallVec<Walk, 6>> {
         let mut rest = self.walk.clone();
         self.shape.iter().rev().map(|&size| rest.take(size)).collect()
     }
 
-    /// `order` is a permutation of the axes. Gives `None` where only a copy would do, as the next two do.
+    /// `order` is a permutation of the axes. Gives `None` where only a copy would do, as the next three do.
     pub fn transposed(&self, order: &[usize]) -> Option<Self> {
         let (axes, mut walk) = (self.axes()?, Walk::default());
         for axis in order.iter().rev() {
             axes[axes.len() - 1 - axis].0.iter().for_each(|&(size, stride)| walk.push(size, stride));
         }
         Some(Self { shape: order.iter().map(|&axis| self.shape[axis]).collect(), walk })
+    }
+
+    /// Keeps a `range` of one axis. Also gives where the first element then is.
+    pub fn sliced(&self, axis: usize, range: Range<usize>) -> Option<(Self, usize)> {
+        let mut shape = self.shape.clone();
+        shape[axis] = range.len();
+        if count(&shape) == 0 {
+            return Some((Self::dense(&shape), 0));
+        }
+        let (mut axes, place, mut walk) = (self.axes()?, shape.len() - 1 - axis, Walk::default());
+        let stride = axes[place].stride()?;
+        axes[place] = Walk(SmallVec::from([(range.len(), stride)]));
+        axes.iter().flat_map(|axis| &axis.0).for_each(|&(size, stride)| walk.push(size, stride));
+        Some((Self { shape, walk }, range.start * stride))
     }
 
     /// `shape` is one that this broadcasts to.

@@ -15,7 +15,7 @@ use super::{
 use crate::{
     Result,
     error::fail,
-    math::{self, Columns, Format, Packing, Rows, Wanted},
+    math::{self, Columns, Format, Packing, Pictures, Rows, Wanted},
 };
 
 /// A task's rows stay in the cache while the weights go by, once.
@@ -26,7 +26,12 @@ const LEAST_ROWS: usize = 12;
 /// The columns of a task.
 const GROUP: usize = 64;
 /// Reading a weight from memory takes as long as multiplying it with this many rows.
-const READING: usize = 4;
+pub const READING: usize = 4;
+
+/// How many rows a task has, if it lays out this many floats for each.
+pub fn most_rows(patch: usize) -> usize {
+    ((1 << 16) / patch.max(1)).clamp(OWN_ROWS + LEAST_ROWS, MOST_ROWS)
+}
 
 #[derive(Debug)]
 pub struct Layer {
@@ -39,45 +44,60 @@ pub struct Layer {
 }
 
 #[derive(Debug)]
+pub struct Layers {
+    /// Small layers that come first. A few rows at a time go through them all, and their tails read no tensor.
+    pub hidden: Vec<Layer>,
+    pub last: Layer,
+}
+
+#[derive(Debug)]
 pub struct Linear {
     pub input: Slot,
     /// Gemm takes nothing else.
     pub needs_matrix: bool,
-    /// Small layers that come first. A few rows at a time go through them all, and their tails read no tensor.
-    pub hidden: Vec<Layer>,
-    pub last: Layer,
+    pub layers: Layers,
     /// Comes between the last layer's bias and its tail.
     pub reshape: Option<Reshape>,
 }
 
 /// A layer with the inputs of one run.
-struct Ready<'a> {
-    layer: &'a Layer,
-    weights: &'a [f32],
-    bias: Option<&'a [f32]>,
+#[derive(Clone, Copy)]
+pub struct Ready<'a> {
+    pub layer: &'a Layer,
+    pub weights: &'a [f32],
+    pub bias: Option<&'a [f32]>,
+    /// Where its columns start in a row of the output, and that row's width.
+    pub place: (usize, usize),
+}
+
+/// The left side of the first product.
+#[derive(Clone, Copy)]
+pub enum Left<'a> {
+    Rows(Rows<'a>),
+    Patches(&'a Pictures<'a>),
 }
 
 impl Layer {
-    fn ready<'a>(&'a self, inputs: &[Tensor<'a>]) -> Result<Ready<'a>> {
+    pub fn ready<'a>(&'a self, inputs: &[Tensor<'a>]) -> Result<Ready<'a>> {
         let bias = self.bias.map(|slot| inputs[slot].floats()).transpose()?;
-        Ok(Ready { layer: self, weights: inputs[self.weights].floats()?, bias })
+        Ok(Ready { layer: self, weights: inputs[self.weights].floats()?, bias, place: (0, self.width) })
     }
 
-    fn panels(&self) -> usize {
+    pub fn panels(&self) -> usize {
         self.width.div_ceil(self.packing.width())
     }
 
-    fn pitch(&self) -> usize {
+    pub fn pitch(&self) -> usize {
         self.panels() * self.packing.width()
     }
 
     /// The room for one quantized row.
-    fn quantized_len(&self) -> usize {
+    pub fn quantized_len(&self) -> usize {
         if self.packing.format == Format::Float { 0 } else { self.packing.row_len() }
     }
 
     /// Gives `floats` in the layer's format, which may take `room`.
-    fn convert<'a>(&self, floats: Rows<'a>, room: &'a mut [f32]) -> Rows<'a> {
+    pub fn convert<'a>(&self, floats: Rows<'a>, room: &'a mut [f32]) -> Rows<'a> {
         let stride @ 1.. = self.quantized_len() else { return floats };
         math::quantize_rows(&self.packing, floats.words, self.depth, floats.stride, &mut room[..floats.count * stride]);
         Rows { words: room, stride, ..floats }
@@ -91,7 +111,7 @@ impl Ready<'_> {
     /// # Safety
     /// No other thread uses those rows and columns of `out`.
     #[inline]
-    unsafe fn run(
+    pub unsafe fn run(
         &self,
         (rows, top): (Rows, usize),
         panels: Range<usize>,
@@ -100,20 +120,20 @@ impl Ready<'_> {
         out: &Output,
         next: &mut Wanted,
     ) {
-        let Layer { packing, width, .. } = self.layer;
+        let (Layer { packing, width, .. }, (first, whole)) = (self.layer, self.place);
         let (left, pitch) = (panels.start * packing.width(), panels.len() * packing.width());
         let columns = left..(left + pitch).min(*width);
         let (weights, bias) =
             (Columns::packed(packing, self.weights, columns.clone()), self.bias.map(|bias| &bias[left..]));
-        let all = Strip { rows: top..top + rows.count, columns, pitch };
+        let all = Strip { rows: top..top + rows.count, columns: first + left..first + columns.end, pitch };
         // Sums that go straight to the output wait for its memory while the next are made.
-        let is_direct = all.columns.len() == pitch;
+        let is_direct = all.columns.len().is_multiple_of(packing.level.lanes());
         let sums = match is_direct {
-            true => (all.within(out, *width), *width),
+            true => (all.within(out, whole), whole),
             false => (products[..rows.count * pitch].as_mut_ptr(), pitch),
         };
         let mut wanted = [tail.wanted(&all), *next];
-        // SAFETY: either place has rows of whole panels, which are this thread's own.
+        // SAFETY: either place has rows of whole vectors, which are this thread's own.
         unsafe { math::multiply_into(packing, rows, weights, bias, sums, &mut wanted) };
         *next = wanted[1];
         let height = (STRIP / pitch).max(1);
@@ -124,69 +144,87 @@ impl Ready<'_> {
                 pitch,
             };
             // SAFETY: as the caller promised.
-            unsafe { tail.run(&strip, (!is_direct).then(|| &mut products[first * pitch..]), spare, out, *width) };
+            unsafe { tail.run(&strip, (!is_direct).then(|| &mut products[first * pitch..]), spare, out, whole) };
         }
     }
 }
 
 impl Linear {
     pub fn run(&self, context: &Context) -> Result<()> {
-        let (input, depth) = (&context.inputs[self.input], self.hidden.first().unwrap_or(&self.last).depth);
+        let (input, depth, last) = (&context.inputs[self.input], self.layers.first().depth, &self.layers.last);
         let fits = input.shape.last() == Some(&depth) && (!self.needs_matrix || input.shape.len() == 2);
         let (true, [stack @ .., _]) = (fits, input.shape) else {
             fail!("dimension mismatch: cannot multiply {:?} by weights of {depth} rows", input.shape)
         };
-        let mut shape: Shape = stack.iter().copied().chain([self.last.width]).collect();
+        let mut shape: Shape = stack.iter().copied().chain([last.width]).collect();
         if let Some(reshape) = &self.reshape {
             shape = reshape.of(&shape, context.inputs)?;
         }
         let rows = Rows { words: input.floats()?, count: count(stack), stride: depth };
-        map::with_tail(context, &shape, self.last.width, &self.last.tail, |tail, out| {
-            self.multiply(context, rows, tail, out)
+        map::with_tail(context, &shape, last.width, &last.tail, |tail, out| {
+            self.layers.multiply(context, Left::Rows(rows), tail, out)
         })
+    }
+}
+
+impl Layers {
+    pub fn first(&self) -> &Layer {
+        self.hidden.first().unwrap_or(&self.last)
     }
 
     /// Cuts the work into blocks of rows and groups of columns, in a number that the workers can share evenly. Where
     /// the rows are few, they share the columns, and each reads only its part of the weights.
-    fn split(&self, rows: usize, workers: usize) -> (usize, usize) {
+    fn split(&self, rows: usize, most_rows: usize, workers: usize) -> (usize, usize) {
         let panels = self.last.panels();
         let groups = self.last.width.div_ceil(GROUP * (8 / rows).max(1));
         let wanted = if self.hidden.is_empty() { workers.div_ceil(groups) } else { workers };
-        let least = rows.div_ceil(MOST_ROWS);
+        let least = rows.div_ceil(most_rows);
         let even = least.next_multiple_of(workers).min(rows / OWN_ROWS);
         let blocks = least.max(even).max(wanted.min(rows / LEAST_ROWS));
         (blocks, if blocks < workers { groups.next_multiple_of(workers).min(panels) } else { groups })
     }
 
-    fn multiply(&self, context: &Context, input: Rows, tail: &Bound, out: &Output) -> Result<()> {
+    pub fn multiply(&self, context: &Context, left: Left, tail: &Bound, out: &Output) -> Result<()> {
+        let (count, patch) = match left {
+            Left::Rows(rows) => (rows.count, 0),
+            Left::Patches(pictures) => (pictures.outputs(), self.first().depth),
+        };
         let (last, layers) = (self.last.ready(context.inputs)?, || self.hidden.iter().chain([&self.last]));
         let mut hidden = SmallVec::<_, 4>::new();
         for layer in &self.hidden {
             hidden.push((layer.ready(context.inputs)?, layer.tail.bind_closed(context.level)?));
         }
         let weights: usize = layers().map(|layer| layer.depth * layer.pitch()).sum();
-        let workers = context.threads.worth(weights.saturating_mul(input.count + READING));
+        let workers = context.threads.worth(weights.saturating_mul(count + READING));
 
-        let (panels, (blocks, groups)) = (self.last.panels(), self.split(input.count, workers));
-        let height = input.count.div_ceil(blocks);
+        let (panels, (blocks, groups)) = (self.last.panels(), self.split(count, most_rows(patch), workers));
+        let height = count.div_ceil(blocks);
 
         let widest_hidden = self.hidden.iter().map(Layer::pitch).max().unwrap_or(0);
         let widest = widest_hidden.max(panels.div_ceil(groups) * self.last.packing.width());
         let strip = widest.max(STRIP).min(height * widest);
         let spare = hidden.iter().fold(tail.spare(strip), |most, (_, tail)| most.max(tail.spare(strip)));
         let quantized = layers().map(Layer::quantized_len).max().unwrap_or(0);
-        let scratch = [height * quantized, height * widest, spare, height * widest_hidden, height * widest_hidden];
+        let scratch = [patch, quantized, widest, widest_hidden, widest_hidden].map(|len| height * len);
+        let scratch = [spare, scratch[0], scratch[1], scratch[2], scratch[3], scratch[4]];
         share(
             context.threads,
             workers,
             blocks * groups,
             scratch,
-            |tasks, [quantized, products, spare, mut given, mut made]| {
+            |tasks, [spare, patches, quantized, products, mut given, mut made]| {
                 let mut tasks = tasks.peekable();
                 while let Some(block) = tasks.peek().map(|task| task / groups) {
-                    let range = part_of(input.count, blocks, block);
-                    let mut rows =
-                        Rows { words: &input.words[range.start * input.stride..], count: range.len(), ..input };
+                    let (range, mut next) = (part_of(count, blocks, block), Wanted::NOTHING);
+                    let mut rows = match left {
+                        Left::Patches(pictures) => pictures.patches(range.clone(), 0..pictures.channels, patches),
+                        Left::Rows(Rows { words, stride, .. }) => {
+                            if !(block + 1).is_multiple_of(blocks.div_ceil(workers)) {
+                                next = Wanted::span(words[range.end * stride..].as_ptr(), range.len() * stride);
+                            }
+                            Rows { words: &words[range.start * stride..], count: range.len(), stride }
+                        }
+                    };
                     for (ready @ Ready { layer, .. }, tail) in &hidden {
                         let (converted, made_here) = (layer.convert(rows, quantized), Output::new(made));
                         // SAFETY: the output is this thread's own.
@@ -199,9 +237,6 @@ impl Linear {
                         rows = Rows { words: given, count: range.len(), stride: layer.width };
                     }
                     let rows = self.last.convert(rows, quantized);
-                    let is_own_last = (block + 1).is_multiple_of(blocks.div_ceil(workers));
-                    let after = input.words[range.end * input.stride..].as_ptr();
-                    let mut next = Wanted::span(after, if is_own_last { 0 } else { range.len() * input.stride });
                     while let Some(task) = tasks.next_if(|task| task / groups == block) {
                         // SAFETY: no other task has these rows and columns.
                         unsafe {

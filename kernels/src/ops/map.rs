@@ -6,24 +6,27 @@ use super::{
     share,
     tensor::{count, zeros},
 };
-use crate::{Result, error::fail, math::MOST_LANES};
+use crate::{Result, error::fail};
 
 /// A strip of this many floats, and another beside it, fit the first cache.
 pub const STRIP: usize = 4096;
 /// What a pass over memory costs for each element, in products.
 pub const PASS: usize = 16;
 
-pub fn run(context: &Context, head: &Tensor, program: &Program) -> Result<()> {
-    let shape = program.shape(head.shape, context.inputs)?;
+/// `head` is there if the program reads one.
+pub fn run(context: &Context, head: Option<&Tensor>, program: &Program) -> Result<()> {
+    let shape = program.shape(head.map_or(&[], |head| head.shape), context.inputs)?;
     let (out, len) = ((context.output)(&shape)?, count(&shape));
     if len == 0 {
         return Ok(());
     }
     let longest_rows = (0..=shape.len()).map(|axis| count(&shape[axis..])).find_map(|width| {
-        Some((width, Broadcast::new(head, &shape, width)?, program.bind(context.level, context.inputs, &shape, width)?))
+        let head = if let Some(head) = head { Some(Broadcast::new(head, &shape, width)?) } else { None };
+        Some((width, head, program.bind(context.level, context.inputs, &shape, width)?))
     });
     let Some((width, head, program)) = longest_rows else { fail!("cannot lay out {shape:?}") };
-    by_strips(context, &program, [len / width, width], STRIP, &out, |strip, values| head.load(strip, values))
+    let fill = |strip: &Strip, values: &mut [f32]| head.iter().for_each(|head| head.load(strip, values));
+    by_strips(context, &program, [len / width, width], STRIP, &out, fill)
 }
 
 /// Has `fill` write each strip, of at most `widest` columns, and then runs the program on it.
@@ -35,7 +38,7 @@ pub fn by_strips(
     out: &Output,
     fill: impl Fn(&Strip, &mut [f32]) + Sync,
 ) -> Result<()> {
-    let pitch = width.min(widest).next_multiple_of(MOST_LANES);
+    let pitch = width.min(widest).next_multiple_of(context.level.lanes());
     let (height, across) = ((STRIP / pitch).max(1), width.div_ceil(pitch));
     let (workers, scratch) =
         (context.threads.worth(rows * width * PASS), [height * pitch, program.spare(height * pitch)]);
@@ -72,5 +75,5 @@ pub fn with_tail(
     // The tail's other inputs are larger than the result, or cut across its rows.
     let (mut head, nothing) = (zeros(count(shape))?, Program::default());
     kernel(&nothing.bind_closed(context.level)?, &Output::new(&mut head))?;
-    run(context, &Tensor { shape, data: Data::Floats(&head) }, program)
+    run(context, Some(&Tensor { shape, data: Data::Floats(&head) }), program)
 }

@@ -1,24 +1,40 @@
 //! The kernels: what each claimed group of nodes does at a run. Shapes are worked out here, not when matching.
 
 mod attention;
+mod concat;
+mod convolution;
 mod heads;
 mod layout;
 mod linear;
 mod map;
 mod norm;
+mod pool;
 mod program;
+mod resize;
 mod source;
 mod tensor;
 #[cfg(test)]
 mod tests;
+mod transposed;
+mod turned;
+mod window;
+mod winograd;
 mod workers;
 
 pub use attention::{Attention, Operator};
-pub use linear::{Layer, Linear};
+pub use concat::Concat;
+pub use convolution::Convolution;
+pub use linear::{Layer, Layers, Linear};
 pub use norm::Norm;
+pub use pool::{Pool, Taps};
 pub use program::{Program, Sketch, Term};
-pub use source::{Reshape, Source, Step};
+pub use resize::{Coordinates, Resize, Sampling};
+pub use source::{Reshape, Source, Step, axis_of};
 pub use tensor::{Data, Output, Shape, Tensor};
+pub use transposed::Transposed;
+pub use turned::{BatchNorm, Map, Turned};
+pub use window::{Axis, Padding, Rounding, Window};
+pub use winograd::Winograd;
 pub use workers::{Threads, share};
 
 use crate::{Result, math::Level};
@@ -31,8 +47,15 @@ pub enum Kernel {
     Linear(Linear),
     Attention(Box<Attention>),
     Norm(Norm),
-    /// A chain by itself, and the value that it starts from.
-    Elementwise(Slot, Program),
+    /// A chain by itself.
+    Elementwise(Program),
+    /// A chain, a norm or one of the next, on feature maps.
+    Turned(Box<Turned>),
+    Convolution(Convolution),
+    Transposed(Transposed),
+    Pool(Pool),
+    Resize(Resize),
+    Concat(Concat),
 }
 
 /// What a kernel has for one run.
@@ -52,6 +75,13 @@ impl Kernel {
             Self::Attention(_) => "Attention",
             Self::Norm(_) => "Norm",
             Self::Elementwise(..) => "Elementwise",
+            Self::Turned(turned) => turned.kernel.name(),
+            Self::Convolution(_) | Self::Transposed(_) | Self::Pool(Pool { taps: Taps::Weighted(..), .. }) => {
+                "Convolution"
+            }
+            Self::Pool(_) => "Pool",
+            Self::Resize(_) => "Resampling",
+            Self::Concat(_) => "Join",
         }
     }
 
@@ -60,7 +90,13 @@ impl Kernel {
             Self::Linear(linear) => linear.run(context),
             Self::Attention(attention) => attention.run(context),
             Self::Norm(norm) => norm.run(context),
-            Self::Elementwise(head, program) => map::run(context, &context.inputs[*head], program),
+            Self::Elementwise(program) => map::run(context, None, program),
+            Self::Turned(turned) => turned.run(context),
+            Self::Convolution(convolution) => convolution.run(context),
+            Self::Transposed(transposed) => transposed.run(context),
+            Self::Pool(pool) => pool.run(context),
+            Self::Resize(resize) => resize.run(context),
+            Self::Concat(concat) => concat.run(context),
         }
     }
 }

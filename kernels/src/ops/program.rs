@@ -38,13 +38,14 @@ impl Sketch {
     pub fn call(&mut self, function: Function, terms: &[Term]) -> Term {
         self.calls.push((function, terms.into()));
         let result = Term::Result(self.calls.len() - 1);
-        self.as_gelu(result).map_or(result, |x| self.call(Function::Gelu, &[x]))
+        let gelu = self.as_gelu(result).map(|x| (Function::Gelu, SmallVec::from([x])));
+        gelu.or_else(|| self.as_gate(result)).map_or(result, |(function, terms)| self.call(function, &terms))
     }
 
     pub fn is_costly(&self) -> bool {
-        self.calls
-            .iter()
-            .any(|call| matches!(call.0, Function::Erf | Function::Tanh | Function::Sigmoid | Function::Gelu))
+        self.calls.iter().any(|call| {
+            matches!(call.0, Function::Erf | Function::Tanh | Function::Sigmoid | Function::Gelu | Function::Swish)
+        })
     }
 
     fn terms_of(&self, result: Term, function: Function) -> Option<&[Term]> {
@@ -75,6 +76,29 @@ impl Sketch {
         })
     }
 
+    /// Finds x times its sigmoid, or times its hard sigmoid. That may be spelt with a clamp of x + 3, and a sixth.
+    fn as_gate(&self, result: Term) -> Option<(Function, SmallVec<Term, 3>)> {
+        let sixfold = |term| {
+            let quotient = self.terms_of(term, Function::Div).filter(|terms| terms[1] == Term::Constant(6.0));
+            quotient.map(|terms| terms[0]).or(self.beside(term, Function::Mul, 1.0 / 6.0))
+        };
+        let factors = self.terms_of(sixfold(result).unwrap_or(result), Function::Mul)?;
+        [[factors[0], factors[1]], [factors[1], factors[0]]].into_iter().find_map(|[x, gate]| {
+            let of_x = |function| self.terms_of(gate, function).filter(|terms| terms[0] == x);
+            let clamped = match (sixfold(result), of_x(Function::Sigmoid), of_x(Function::Ramp)) {
+                (Some(_), ..) => gate,
+                (_, Some(terms), _) => return Some((Function::Swish, terms.into())),
+                (.., Some(terms)) => return Some((Function::Gate, terms.into())),
+                _ => sixfold(gate)?,
+            };
+            let &[sum, Term::Constant(0.0), Term::Constant(6.0)] = self.terms_of(clamped, Function::Clamp)? else {
+                return None;
+            };
+            let terms = SmallVec::from([x, Term::Constant(1.0 / 6.0), Term::Constant(0.5)]);
+            (self.beside(sum, Function::Add, 3.0)? == x).then_some((Function::Gate, terms))
+        })
+    }
+
     /// Keeps the calls that `result` needs, and gives each value a register that nothing else needs by then.
     pub fn finish(&self, result: Term) -> Program {
         let mut last_reads = vec![(result, usize::MAX)];
@@ -99,7 +123,7 @@ impl Sketch {
             if is_read(&last_reads, Term::Result(index)).is_none() {
                 continue;
             }
-            let mut arguments = [Argument::Register(0); 3];
+            let mut arguments = [Argument::Constant([0.0; MOST_LANES]); 3];
             for (argument, &term) in arguments.iter_mut().zip(terms) {
                 *argument = match (term, held.iter().position(|&it| it == term)) {
                     (Term::Constant(value), _) => Argument::Constant([value; MOST_LANES]),
@@ -213,9 +237,9 @@ pub struct Bound<'a> {
 }
 
 impl Program {
-    /// Whether it reads no tensor, and so suits a head of any shape.
-    pub fn is_closed(&self) -> bool {
-        self.inputs.is_empty() && self.least_rank <= 1
+    /// Whether it reads no tensor, and so suits any head of this rank or more.
+    pub fn is_closed(&self, rank: usize) -> bool {
+        self.inputs.is_empty() && self.least_rank <= rank
     }
 
     pub fn shape(&self, head: &[usize], inputs: &[Tensor]) -> Result<Shape> {
@@ -322,14 +346,10 @@ impl Bound<'_> {
             }
         }
         if head.start != place.start && (self.program.instructions.is_empty() || !is_whole) {
-            // SAFETY: the result is in `head`, and the caller has its place in the output to itself.
-            unsafe {
-                let whole = columns / lanes * lanes;
-                math::apply(self.level, Function::Copy, [head; 3], place, [rows, whole]);
-                for column in whole..columns {
-                    (0..rows).for_each(|row| {
-                        *place.start.add(row * place.pitch + column) = *head.start.add(row * head.pitch + column)
-                    });
+            for row in 0..rows {
+                // SAFETY: the result is in `head`, and the caller has its place in the output to itself.
+                unsafe {
+                    head.start.add(row * head.pitch).copy_to_nonoverlapping(place.start.add(row * place.pitch), columns)
                 }
             }
         }

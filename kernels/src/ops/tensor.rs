@@ -1,6 +1,6 @@
 //! A kernel's inputs and its output.
 
-use std::{marker::PhantomData, ops::Range, ptr::NonNull};
+use std::{marker::PhantomData, mem::MaybeUninit, ops::Range, ptr::NonNull};
 
 use smallvec::SmallVec;
 
@@ -42,10 +42,14 @@ pub fn count(shape: &[usize]) -> usize {
     shape.iter().fold(1, |count, &size| count.saturating_mul(size))
 }
 
-/// Zeros, for which there may be no memory.
+/// An empty list with room for `len` floats, for which there may be no memory.
+pub fn room(len: usize) -> Result<Vec<f32>> {
+    let mut room = Vec::new();
+    room.try_reserve_exact(len).map(|()| room).map_err(|_| Error::shortage())
+}
+
 pub fn zeros(len: usize) -> Result<Vec<f32>> {
-    let mut zeros = Vec::new();
-    zeros.try_reserve_exact(len).map_err(|_| Error::shortage())?;
+    let mut zeros = room(len)?;
     zeros.resize(len, 0.0);
     Ok(zeros)
 }
@@ -59,6 +63,11 @@ unsafe impl Sync for Output<'_> {}
 impl<'a> Output<'a> {
     pub fn new(floats: &'a mut [f32]) -> Self {
         Self(floats.into(), PhantomData)
+    }
+
+    pub fn blank(room: &'a mut [MaybeUninit<f32>]) -> Self {
+        let len = room.len();
+        Self(NonNull::slice_from_raw_parts(NonNull::from_mut(room).cast(), len), PhantomData)
     }
 
     /// Checks that `range` is within the floats, and gives where it starts.

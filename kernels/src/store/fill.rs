@@ -16,36 +16,50 @@ use crate::{
 const PANELS: usize = 8;
 const HUGE_PAGE: usize = 2 << 20;
 
+type Job<'a> = Box<dyn Fn(&mut [f32]) + Sync + 'a>;
+
 /// New memory with each constant in its range.
 pub fn fill(constants: &[(&Request, u128, Range<usize>)], len: usize, threads: &dyn Threads) -> Result<Mmap> {
     let mut memory = MmapMut::map_anon(len.max(1)).map_err(|_| Error::shortage())?;
     // Huge pages make both this first writing and every later reading quicker. They are a wish, and may be refused.
     #[cfg(target_os = "linux")]
     let _ = (len > HUGE_PAGE).then(|| memory.advise(memmap2::Advice::HugePage));
-    let mut jobs = Vec::new();
     let contents = constants.iter().map(|it| (it.0.read)()).collect::<Result<Vec<_>>>()?;
+    let mut jobs: Vec<(Range<usize>, Job)> = Vec::new();
     for ((request, _, range), bytes) in constants.iter().zip(&contents) {
-        let Form::Packed { packing, transposed } = request.form else {
-            memory[range.clone()][..bytes.len()].copy_from_slice(bytes);
-            continue;
+        let mut end = range.start / size_of::<f32>();
+        let mut next = |len: usize| {
+            end += len;
+            end - len..end
         };
-        let (data, [rows, columns]) = (cast(bytes)?, [0, 1].map(|axis| request.shape[axis]));
-        let matrix = match transposed {
-            true => Matrix { data, rows: columns, columns: rows, row_stride: 1, column_stride: columns },
-            false => Matrix { data, rows, columns, row_stride: columns, column_stride: 1 },
-        };
-        let (panels, panel_len) = (matrix.columns.div_ceil(packing.width()), packing.panel_len());
-        for first in (0..panels).step_by(PANELS) {
-            let start = range.start / size_of::<f32>() + first * panel_len;
-            jobs.push((packing, matrix, first, start, PANELS.min(panels - first) * panel_len));
+        match request.form {
+            Form::Plain | Form::Map => memory[range.clone()][..bytes.len()].copy_from_slice(bytes),
+            Form::Packed { packing, transposed } => {
+                let (data, rows, columns) = (cast(bytes)?, request.shape[0], request.shape[1..].iter().product());
+                let matrix = match transposed {
+                    true => Matrix { data, rows: columns, columns: rows, row_stride: 1, column_stride: columns },
+                    false => Matrix { data, rows, columns, row_stride: columns, column_stride: 1 },
+                };
+                let panels = matrix.columns.div_ceil(packing.width());
+                for first in (0..panels).step_by(PANELS) {
+                    let place = next(PANELS.min(panels - first) * packing.panel_len());
+                    jobs.push((place, Box::new(move |out| packing.pack(&matrix, first, out))));
+                }
+            }
+            Form::Filter(packing, filter) => {
+                let data = cast(bytes)?;
+                for (group, band, len) in filter.bands(packing) {
+                    jobs.push((next(len), Box::new(move |out| filter.pack(&packing, data, group, band.clone(), out))));
+                }
+            }
         }
     }
     // SAFETY: any bits are a float, and a mapping is aligned to a page.
     let out = Output::new(unsafe { memory.align_to_mut() }.1);
     share(threads, threads.worth(len / 4), jobs.len(), [], |tasks, []| {
-        for (packing, matrix, first, start, len) in tasks.map(|task| jobs[task]) {
-            // SAFETY: each job has panels of its own.
-            packing.pack(&matrix, first, unsafe { out.part(start, len) });
+        for (place, job) in tasks.map(|task| &jobs[task]) {
+            // SAFETY: each job has a place of its own.
+            job(unsafe { out.part(place.start, place.len()) });
         }
     })?;
     memory.make_read_only().map_err(|_| Error::shortage())

@@ -18,10 +18,11 @@ use crate::{
     Result,
     error::fail,
     matching::Form,
+    math::MOST_LANES,
     ops::{Threads, share},
 };
 
-/// Each constant is padded with zeros to a multiple of this many bytes, which is also how far a bias may be overread.
+/// Each constant is padded with zeros to a multiple of this many bytes.
 const ALIGNMENT: usize = 128;
 
 /// The memory of every live session, by the keys of all that it holds. Only loads take the lock.
@@ -65,10 +66,12 @@ pub struct Request<'a> {
 impl Request<'_> {
     fn stored_len(&self) -> usize {
         let len = match self.form {
-            Form::Plain => self.len,
+            // A vector of a bias may start at any of its elements.
+            Form::Plain | Form::Map => self.len + MOST_LANES * size_of::<f32>(),
             Form::Packed { packing, transposed } => {
-                self.shape[usize::from(!transposed)].div_ceil(packing.width()) * packing.panel_len() * size_of::<f32>()
+                packing.len_of(self.shape[usize::from(!transposed)]) * size_of::<f32>()
             }
+            Form::Filter(packing, filter) => filter.bands(packing).map(|band| band.2 * size_of::<f32>()).sum(),
         };
         len.next_multiple_of(ALIGNMENT)
     }
@@ -125,8 +128,9 @@ impl Store {
         })?;
         let key = |(request, digest): (&Request, u128)| {
             let form = match request.form {
-                Form::Plain => None,
-                Form::Packed { packing, transposed } => Some((packing.width(), packing.format, transposed)),
+                Form::Plain | Form::Map => None,
+                Form::Packed { packing, transposed } => Some((packing.width(), packing.format, transposed, None)),
+                Form::Filter(packing, filter) => Some((packing.width(), packing.format, false, Some(filter))),
             };
             let mut key = Xxh3::new();
             std::hash::Hash::hash(&(form, request.shape, request.len, offset(request), digest), &mut key);
