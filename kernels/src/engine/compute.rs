@@ -59,6 +59,7 @@ impl Compiled {
             let data = match element {
                 Element::Float => Data::Floats(cast(bytes)?),
                 Element::Int64 => Data::Integers(cast(bytes)?),
+                Element::Int32 => Data::Int32s(cast(bytes)?),
                 Element::Bool => Data::Booleans(bytes),
                 Element::Other => fail!("an input does not have the type that the model declares"),
             };
@@ -92,6 +93,7 @@ pub fn element(code: i32) -> Element {
     let known = [
         (ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT, Element::Float),
         (ONNX_TENSOR_ELEMENT_DATA_TYPE_BOOL, Element::Bool),
+        (ONNX_TENSOR_ELEMENT_DATA_TYPE_INT32, Element::Int32),
         (ONNX_TENSOR_ELEMENT_DATA_TYPE_INT64, Element::Int64),
     ];
     known.into_iter().find(|it| it.0 as i32 == code).map_or(Element::Other, |it| it.1)

@@ -99,7 +99,7 @@ impl<'a> Ref<'a, OrtValueInfo> {
             }
         }
         let is_single = value.shape.as_ref().is_some_and(|shape| shape.iter().all(|&size| size == Some(1)));
-        if value.is_constant && is_single && value.element != Element::Other {
+        if value.is_constant && is_single && !matches!(value.element, Element::Int32 | Element::Other) {
             value.scalar = match **self.content(value.element.size(), folder)? {
                 [flag] => Some(flag.into()),
                 [a, b, c, d] => Some(f32::from_ne_bytes([a, b, c, d]).into()),

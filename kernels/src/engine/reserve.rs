@@ -10,7 +10,7 @@ use super::{
     abi::{KernelImpl, Opaque, VERSION},
     answer, check, fetch, plugin_api,
 };
-use crate::{Result, error::fail, matching::OPERATORS};
+use crate::{Result, error::fail, matching::operators};
 
 pub struct Registry(pub Opaque);
 
@@ -18,7 +18,7 @@ impl Registry {
     pub fn new() -> Result<Self> {
         // SAFETY: takes no input.
         let registry = Self(unsafe { fetch!((plugin_api().create_registry)()) }?);
-        OPERATORS.iter().try_for_each(|op| registry.add(op)).map(|()| registry)
+        operators().try_for_each(|op| registry.add(op)).map(|()| registry)
     }
 
     fn add(&self, op: &str) -> Result<()> {

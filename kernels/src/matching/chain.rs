@@ -14,6 +14,13 @@ use crate::{
 
 const MOST_NODES: usize = 32;
 
+#[rustfmt::skip]
+pub const OPERATORS: &[&str] = &[
+    "Add", "Sub", "Mul", "Div", "Max", "Min", "Where", "Clip", "Abs", "Sqrt", "Neg", "Reciprocal", "Pow", "BatchNormalization",
+    "Erf", "Tanh", "Sigmoid", "HardSigmoid", "HardSwish", "Relu", "LeakyRelu", "PRelu",
+    "Gelu", "com.microsoft.Gelu", "com.microsoft.BiasGelu", "com.microsoft.FastGelu",
+];
+
 /// A chain while it is being matched.
 #[derive(Clone, Default)]
 pub struct Chain {
@@ -26,6 +33,8 @@ pub struct Chain {
     pub ignores_cost: bool,
     /// Whether it reads no tensor at all.
     pub is_closed: bool,
+    /// A value of its own, if it takes in the chains that lead to others of that size.
+    pub sample: Option<ValueId>,
 }
 
 impl Chain {
@@ -54,6 +63,11 @@ impl Chain {
                 self.sketch.least_rank = self.sketch.least_rank.max(rank?);
                 Some(Term::Constant(scalar as f32))
             }
+            _ if element == Element::Float
+                && self.sample.is_some_and(|sample| group.graph.look_alike(sample, value)) =>
+            {
+                group.attempt(|group| self.pull(group, value)).or_else(|| group.map(value).map(Term::Input))
+            }
             _ if self.is_closed || is_map && element != Element::Float => None,
             _ if is_map => {
                 (!is_pooled || about.is_pooled || about.is_constant).then(|| group.map(value))?.map(Term::Input)
@@ -61,6 +75,13 @@ impl Chain {
             _ if self.shuns_tensors && !(about.is_constant && rank <= Some(1)) => None,
             _ => group.slot(value, element).map(Term::Input),
         }
+    }
+
+    /// Adds the elementwise node that makes `value` for this chain alone.
+    fn pull(&mut self, group: &mut Group, value: ValueId) -> Option<Term> {
+        let maker = group.only_reader(value).and(group.graph.values[value].producer);
+        let node = group.take(maker.filter(|_| group.nodes.len() < MOST_NODES)?)?;
+        self.lower(group, node)
     }
 
     /// Adds as many of the nodes that follow as leave one value. Gives the program, and that value.
@@ -89,7 +110,7 @@ impl Chain {
 
     /// Writes an operator in terms of the few functions that there are.
     fn lower(&mut self, group: &mut Group, node: &Node) -> Option<Term> {
-        let graph = group.graph;
+        let graph = Some(group.graph).filter(|_| OPERATORS.contains(&&*node.op))?;
         let mut input = |place| self.term(group, node.input(place)?, Element::Float);
         let plain = [("Add", Add), ("Sub", Sub), ("Mul", Mul), ("Div", Div), ("Max", Max), ("Min", Min)];
         if let Some(&(_, function)) = plain.iter().find(|it| it.0 == node.op) {
@@ -130,6 +151,7 @@ impl Chain {
             "Tanh" => call(Tanh, &[x]),
             "Sigmoid" => call(Sigmoid, &[x]),
             "Relu" => call(Clamp, &[x, number(0.0), number(f32::INFINITY)]),
+            "HardSwish" => call(Gate, &[x, number(1.0 / 6.0), number(0.5)]),
             "HardSigmoid" => {
                 call(Ramp, &[x, number(node.float("alpha").unwrap_or(0.2)), number(node.float("beta").unwrap_or(0.5))])
             }
@@ -183,7 +205,7 @@ pub fn alone(group: &mut Group, id: NodeId) -> Option<Kernel> {
     let head = ours
         .filter(|&it| group.rank.is_none() || graph.rank(it) == group.rank)
         .min_by_key(|&it| graph.values[it].is_pooled)?;
-    let mut chain = Chain::default().ending_in(head, Term::Input(group.map(head)?));
+    let mut chain = Chain { sample: Some(head), ..Chain::default() }.ending_in(head, Term::Input(group.map(head)?));
     chain.add(group, node)?;
     let (program, _) = chain.grow(group)?;
     (group.nodes.len() >= 2 || group.rank.is_some()).then_some(Kernel::Elementwise(program))

@@ -18,7 +18,7 @@ use crate::{
 /// Winograd's method may add this many floats to a layer's weights. More would cost more to read than they save.
 const MOST_GROWTH: usize = 1 << 19;
 /// Its sums cost too much beside the products of fewer channels.
-const LEAST_CHANNELS: usize = 24;
+const LEAST_CHANNELS: usize = 16;
 const MOST_DILATION: usize = 32;
 
 /// What a node's attributes and constants say.
@@ -110,8 +110,7 @@ fn method(filter: &Filter, Window { axes: [down, across], .. }: &Window) -> Opti
 /// Takes a Pad with zeros into the `window`, and gives its input.
 fn padding(group: &mut Group, value: ValueId, window: &mut Window) -> Option<ValueId> {
     let (graph, rank) = (group.graph, group.rank?);
-    let node =
-        group.take(group.only_reader(value).and(graph.values[value].producer)?).filter(|node| node.op == "Pad")?;
+    let node = group.take_maker(value, "Pad")?;
     let pads = graph.integers(node.input(1)?).filter(|pads| pads.len() == 2 * rank)?;
     let is_plain = node.text("mode").is_none_or(|mode| mode == b"constant")
         && node.input(2).is_none_or(|filler| graph.number(filler) == Some(0.0))

@@ -8,6 +8,7 @@ pub type ValueId = usize;
 pub enum Element {
     Float,
     Bool,
+    Int32,
     Int64,
     #[default]
     Other,
@@ -62,7 +63,7 @@ pub struct Graph {
 }
 
 const KEEP_RANK: &str = "Softmax LayerNormalization BatchNormalization InstanceNormalization Cast Slice Split Pad Resize \
-    Neg Sqrt Exp Erf Tanh Sigmoid HardSigmoid Relu LeakyRelu PRelu Gelu Clip \
+    Neg Sqrt Exp Erf Tanh Sigmoid HardSigmoid HardSwish Relu LeakyRelu PRelu Gelu Clip \
     MaxPool AveragePool GlobalMaxPool GlobalAveragePool";
 
 impl Node {
@@ -155,6 +156,14 @@ impl Graph {
         self.values[value].shape.as_ref()?.iter().copied().collect()
     }
 
+    /// Whether neither of two values seems to be broadcast to the other.
+    pub fn look_alike(&self, one: ValueId, other: ValueId) -> bool {
+        let (one, other) = (&self.values[one], &self.values[other]);
+        let (Some(sizes), Some(others)) = (&one.shape, &other.shape) else { return false };
+        sizes.iter().map(|&size| size == Some(1)).eq(others.iter().map(|&size| size == Some(1)))
+            && one.is_pooled == other.is_pooled
+    }
+
     pub fn is_last_axis(&self, value: ValueId, axis: i64) -> bool {
         axis == -1 || self.rank(value).is_some_and(|rank| axis + 1 == rank as i64)
     }
@@ -205,7 +214,7 @@ impl Element {
     /// In bytes. Nothing is read of other types.
     pub fn size(self) -> usize {
         match self {
-            Self::Float => 4,
+            Self::Float | Self::Int32 => 4,
             Self::Bool => 1,
             Self::Int64 => 8,
             Self::Other => 0,

@@ -3,8 +3,8 @@
 use smallvec::SmallVec;
 
 use super::{
-    OPERATORS,
     graph::{Element, Graph, Node, NodeId, ValueId},
+    operators,
 };
 use crate::{
     Target,
@@ -83,6 +83,12 @@ impl<'a> Group<'a> {
         self.take(self.only_reader(value).filter(reads_it)?)
     }
 
+    /// Adds the node that makes `value`, if it is an `op` and `value` has one reader.
+    pub fn take_maker(&mut self, value: ValueId, op: &str) -> Option<&'a Node> {
+        let maker = self.only_reader(value).and(self.graph.values[value].producer);
+        self.take(maker.filter(|&id| self.graph.nodes[id].op == op)?)
+    }
+
     /// Adds the first `op` that reads `value`, and is not in the group yet. Other readers are for [`Self::finish`].
     pub fn take_reader(&mut self, value: ValueId, op: &str) -> Option<&'a Node> {
         // No pattern reads a value more often, and the limit keeps the matching linear.
@@ -156,7 +162,7 @@ impl<'a> Group<'a> {
         let output = |id: &NodeId| self.graph.nodes[*id].outputs[0];
         let is_made_here =
             |input: &Input| self.graph.values[input.value].producer.is_some_and(|id| self.nodes.contains(&id));
-        let is_listed = self.nodes.iter().all(|&id| OPERATORS.contains(&&*self.graph.nodes[id].op));
+        let is_listed = self.nodes.iter().all(|&id| operators().any(|op| op == self.graph.nodes[id].op));
         let is_closed =
             is_listed && !inner.iter().any(|id| self.escapes(output(id))) && !self.inputs.iter().any(is_made_here);
         let (output, others) = (output(last), self.nodes.iter().copied().filter(|&id| id != first));

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     math::{Format, Function, Packing},
-    ops::{Kernel, Layer, Layers, Linear, Reshape, Term},
+    ops::{Kernel, Layer, Layers, Linear, Lookup, Reshape, Term},
 };
 
 /// Layers run as one while all their weights stay in the cache. That saves a small model most of the cost of its nodes.
@@ -25,6 +25,22 @@ pub fn any(group: &mut Group, id: NodeId) -> Option<Kernel> {
     let (layers, reshape) = joined(group, matched, layer);
     let needs_matrix = group.nodes.iter().any(|&id| graph.nodes[id].op == "Gemm");
     Some(Kernel::Linear(Linear { input, needs_matrix, layers, reshape }))
+}
+
+/// MatMul(Cast(Equal(ids, keys)), weights), with one row of constant keys.
+pub fn lookup(group: &mut Group, id: NodeId) -> Option<Kernel> {
+    let (graph, node) = (group.graph, &group.graph.nodes[id]);
+    let matrix = node.input(1).filter(|_| node.op == "MatMul")?;
+    let [depth @ 2..=usize::MAX, 1..=usize::MAX] = graph.weights(matrix)?[..] else { return None };
+    let cast = group.take_maker(node.input(0)?, "Cast")?;
+    let equal = group.take_maker(cast.input(0)?, "Equal").filter(|equal| equal.version >= 7)?;
+    let is_row = |shape: Vec<usize>| shape.last() == Some(&depth) && shape.iter().product::<usize>() == depth;
+    let mut sides = equal.inputs.iter().flatten().copied();
+    let keys = sides.find(|&side| graph.values[side].is_constant && graph.sizes(side).is_some_and(is_row))?;
+    let element = Some(graph.values[keys].element).filter(|it| matches!(it, Element::Int32 | Element::Int64))?;
+    let (ids, keys) = (group.slot(equal.beside(keys)?, element)?, group.slot(keys, element)?);
+    let (weights, (tail, _)) = (group.slot(matrix, Element::Float)?, Chain::after(node.outputs[0]).grow(group)?);
+    Some(Kernel::Lookup(Lookup { ids, keys, weights, tail }))
 }
 
 /// Adds the small layers that follow the first, as `layer` matches them. One that reshapes is the last.

@@ -25,15 +25,16 @@ use crate::{Target, ops::Kernel};
 /// The operators without one of which nothing is claimed.
 pub const ANCHORS: [&str; 5] = ["MatMul", "Gemm", "Attention", "Conv", "ConvTranspose"];
 /// All that a group may hold.
-#[rustfmt::skip]
-pub const OPERATORS: &[&str] = &[
-    "MatMul", "Gemm", "Attention", "Softmax", "IsNaN", "Reshape", "Transpose", "Unsqueeze", "Expand",
-    "LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization", "ReduceMean",
-    "Add", "Sub", "Mul", "Div", "Max", "Min", "Where", "Clip", "Abs", "Sqrt", "Neg", "Reciprocal", "Pow",
-    "Erf", "Tanh", "Sigmoid", "Relu", "LeakyRelu", "Gelu", "com.microsoft.Gelu", "com.microsoft.BiasGelu", "com.microsoft.FastGelu",
-    "HardSigmoid", "PRelu", "BatchNormalization", "Conv", "ConvTranspose", "Pad", "Resize", "Concat", "Squeeze", "Slice",
-    "MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool", "ReduceMax",
-];
+pub fn operators() -> impl Iterator<Item = &'static str> {
+    #[rustfmt::skip]
+    const OTHERS: &[&str] = &[
+        "Softmax", "IsNaN", "Equal", "Cast", "Reshape", "Transpose", "Unsqueeze", "Squeeze", "Expand", "Slice", "Concat", "Pad",
+        "LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization", "ReduceMean", "ReduceMax", "Resize",
+        "MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool",
+    ];
+    [&ANCHORS, chain::OPERATORS, OTHERS].into_iter().flatten().copied()
+}
+
 /// Operators that only move their first input's elements.
 const MOVES: [&str; 8] = ["Reshape", "Transpose", "Unsqueeze", "Squeeze", "Expand", "Slice", "Split", "Concat"];
 
@@ -50,7 +51,7 @@ pub fn plans(graph: &Graph, target: Target) -> Vec<Plan> {
     let (claimed, turned) = (unneeded(graph), vec![false; graph.nodes.len()]);
     let mut claims = Claims { graph, target, claimed, turned, plans: Vec::new() };
     // The order matters: each leaves the later ones the elementwise nodes that are not its own.
-    let matchers: [Matcher; 4] = [attention::spelt_out, attention::operator, norm::any, linear::any];
+    let matchers: [Matcher; 5] = [attention::spelt_out, attention::operator, norm::any, linear::lookup, linear::any];
     matchers.into_iter().for_each(|matcher| claims.try_everywhere(matcher));
     claims.add_maps();
     claims.try_everywhere(chain::alone);
@@ -96,8 +97,11 @@ impl Claims<'_> {
     /// as many as leave the time of a load in proportion to the model: a step takes about as long as loading 64 weights.
     fn keep_affordable(&mut self) {
         const FREE_STEPS: usize = 500_000;
+        /// The engine's own passes take longer than this many walks.
+        const FREE_GROUPS: usize = 128;
         let weights = |plan: &Plan| plan.weights(self.graph);
-        let most = (FREE_STEPS + self.plans.iter().map(weights).sum::<usize>() / 64) / self.graph.nodes.len();
+        let most =
+            (FREE_STEPS + self.plans.iter().map(weights).sum::<usize>() / 64) / self.graph.nodes.len() + FREE_GROUPS;
         if self.plans.len() > most {
             self.plans.sort_by_cached_key(|plan| std::cmp::Reverse(weights(plan)));
             self.plans.split_off(most).iter().for_each(|plan| self.mark(plan, false));
@@ -110,7 +114,7 @@ fn pay(graph: &Graph, plans: &[Plan]) -> bool {
     const FEW_WEIGHTS: usize = 1 << 18;
     let is_much = 4 * plans.iter().map(|plan| plan.nodes.len()).sum::<usize>() + 16 >= graph.nodes.len();
     let weights: usize = plans.iter().map(|plan| plan.weights(graph)).sum();
-    plans.iter().any(|plan| matches!(plan.kernel, Kernel::Attention(_) | Kernel::Turned(_)))
+    plans.iter().any(|plan| matches!(plan.kernel, Kernel::Attention(_) | Kernel::Lookup(_) | Kernel::Turned(_)))
         || weights > if is_much { 0 } else { FEW_WEIGHTS }
 }
 

@@ -2,7 +2,12 @@
 
 use fearless_simd::{f32x4, prelude::*};
 
-use super::{Level, Matrix, level::vectorized, prefetch::CACHE_LINE};
+use super::{
+    Level, Matrix,
+    level::vectorized,
+    prefetch::CACHE_LINE,
+    vector::{store_at, vector_at},
+};
 
 /// Squares of four take the fewest shuffles that cross the halves of a register: none.
 #[inline(always)]
@@ -10,6 +15,49 @@ pub(super) fn transposed<S: Simd>([a, b, c, d]: [f32x4<S>; 4]) -> [f32x4<S>; 4] 
     let (even, odd) = (a.interleave(c), b.interleave(d));
     let (top, bottom) = (even.0.interleave(odd.0), even.1.interleave(odd.1));
     [top.0, top.1, bottom.0, bottom.1]
+}
+
+/// Copies `count` runs, each side with its own pitch. Most are so short that a call would take longer.
+///
+/// # Safety
+/// Both sides have those runs, apart from each other, and nothing else uses those written.
+#[inline(always)]
+pub(super) unsafe fn copy_runs<S: Simd>(
+    simd: S,
+    from: (*const f32, usize),
+    to: (*mut f32, usize),
+    [count, len]: [usize; 2],
+) {
+    let (lanes, runs) =
+        (S::f32s::LEN, (0..count).map(|run| (from.0.wrapping_add(run * from.1), to.0.wrapping_add(run * to.1))));
+    // The last piece of a run overlaps those before it.
+    macro_rules! both_ends {
+        ($piece:literal) => {
+            for (from, to) in runs {
+                from.copy_to_nonoverlapping(to, $piece);
+                from.add(len - $piece).copy_to_nonoverlapping(to.add(len - $piece), $piece);
+            }
+        };
+    }
+    // SAFETY: every piece is within its run.
+    unsafe {
+        match len {
+            0 => {}
+            1..=2 => both_ends!(1),
+            3..=4 => both_ends!(2),
+            5..=8 => both_ends!(4),
+            9..=16 => both_ends!(8),
+            17..=32 => both_ends!(16),
+            _ => {
+                for (from, to) in runs {
+                    for at in (0..(len - 1) / lanes).map(|vector| vector * lanes) {
+                        store_at(simd, vector_at(simd, from.add(at)), to.add(at));
+                    }
+                    store_at(simd, vector_at(simd, from.add(len - lanes)), to.add(len - lanes));
+                }
+            }
+        }
+    }
 }
 
 /// Writes `matrix` in rows that are `pitch` apart.
@@ -27,7 +75,7 @@ pub unsafe fn copy(level: Level, matrix: &Matrix, out: *mut f32, pitch: usize) {
     // SAFETY: every place is within the rows and columns, which have been checked on one side and promised on the other.
     unsafe {
         if column_stride == 1 {
-            (0..rows).for_each(|row| from(row, 0).copy_to_nonoverlapping(to(row, 0), columns));
+            vectorized!(level, simd => copy_runs(simd, (data.as_ptr(), row_stride), (out, pitch), [rows, columns]))
         } else if row_stride == 1 && rows >= 4 && columns >= 4 {
             // A band uses up each line that it reads. The last square of a side overlaps the one before.
             vectorized!(level, simd => for band in (0..rows).step_by(CACHE_LINE) {
@@ -35,14 +83,27 @@ pub unsafe fn copy(level: Level, matrix: &Matrix, out: *mut f32, pitch: usize) {
                     for top in (band..rows.min(band + CACHE_LINE)).step_by(4).map(|top| top.min(rows - 4)) {
                         let mut square = [f32x4::splat(simd, 0.0); 4];
                         for (column, vector) in square.iter_mut().enumerate() {
-                            *vector = f32x4::from_slice(simd, std::slice::from_raw_parts(from(top, left + column), 4));
+                            *vector = from(top, left + column).cast::<[f32; 4]>().read().simd_into(simd);
                         }
                         for (row, vector) in transposed(square).into_iter().enumerate() {
-                            vector.store_slice(std::slice::from_raw_parts_mut(to(top + row, left), 4));
+                            to(top + row, left).cast::<[f32; 4]>().write(vector.into());
                         }
                     }
                 }
             })
+        } else if row_stride == 1 && rows > 4 && columns > 1 && columns == pitch {
+            // With two columns or three, each row's spare lanes fall on the next, which is written after it.
+            let whole = (rows - 1) / 4 * 4;
+            vectorized!(level, simd => for top in (0..whole / 4).map(|square| 4 * square) {
+                let mut square = [f32x4::splat(simd, 0.0); 4];
+                for (column, vector) in square.iter_mut().enumerate().take(3) {
+                    *vector = from(top, column.min(columns - 1)).cast::<[f32; 4]>().read().simd_into(simd);
+                }
+                for (row, vector) in transposed(square).into_iter().enumerate() {
+                    to(top + row, 0).cast::<[f32; 4]>().write(vector.into());
+                }
+            });
+            (whole..rows).for_each(|row| (0..columns).for_each(|column| *to(row, column) = *from(row, column)));
         } else if rows > columns {
             (0..columns).for_each(|column| (0..rows).for_each(|row| *to(row, column) = *from(row, column)));
         } else {

@@ -7,7 +7,7 @@ use fearless_simd::prelude::*;
 use super::{
     Level,
     level::vectorized,
-    vector::{ROUNDER, at_most, larger, splat},
+    vector::{ROUNDER, at_most, clamp, larger, splat, store_at, vector_at},
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -75,24 +75,29 @@ unsafe fn apply_with<S: Simd>(
     len: usize,
 ) {
     let lanes = S::f32s::LEN;
+    let vector =
+        |place: usize, row: usize, at: usize| operands[place].start.wrapping_add(row * operands[place].pitch + at);
     macro_rules! each {
-        (|$($name:ident @ $place:literal),+| $result:expr) => {
-            // Most calls have no constant, and are twice as quick without the arithmetic for one.
-            if $(operands[$place].repeats)||+ {
-                let masks = operands.map(|operand| if operand.repeats { 0 } else { usize::MAX });
-                each!(masks, |$($name @ $place),+| $result)
+        (|$first:ident @ 0 $(, $name:ident @ $place:literal)*| $result:expr) => {
+            // Most calls have no constant, or only constants after the first operand. Each is twice as quick by itself.
+            if !operands[0].repeats $(&& operands[$place].repeats)* {
+                // SAFETY: as the caller promised.
+                $(let $name = unsafe { vector_at(simd, operands[$place].start) };)*
+                each!(|row, at| $first = vector(0, row, at) => $result)
+            } else if !operands[0].repeats $(&& !operands[$place].repeats)* {
+                each!(|row, at| $first = vector(0, row, at) $(, $name = vector($place, row, at))* => $result)
             } else {
-                each!([usize::MAX; 3], |$($name @ $place),+| $result)
+                let masks = operands.map(|operand| if operand.repeats { 0 } else { usize::MAX });
+                each!(|row, at| $first = vector(0, row, at & masks[0]) $(, $name = vector($place, row, at & masks[$place]))* => $result)
             }
         };
-        ($masks:expr, |$($name:ident @ $place:literal),+| $result:expr) => {
-            for row in 0..rows {
-                for at in (0..len.div_ceil(lanes)).map(|vector| vector * lanes) {
-                    // SAFETY: as the caller promised. Each slice is gone before the next is made.
+        (|$row:ident, $at:ident| $($name:ident = $place:expr),+ => $result:expr) => {
+            for $row in 0..rows {
+                for $at in (0..len.div_ceil(lanes)).map(|vector| vector * lanes) {
+                    // SAFETY: as the caller promised.
                     unsafe {
-                        $(let $name = operands[$place].start.add(row * operands[$place].pitch + (at & $masks[$place]));
-                        let $name = S::f32s::from_slice(simd, std::slice::from_raw_parts($name, lanes));)+
-                        $result.store_slice(std::slice::from_raw_parts_mut(out.start.add(row * out.pitch + at), lanes));
+                        $(let $name = vector_at(simd, $place);)+
+                        store_at(simd, $result, out.start.add($row * out.pitch + $at));
                     }
                 }
             }
@@ -111,21 +116,15 @@ unsafe fn apply_with<S: Simd>(
         Function::Sqrt => each!(|x @ 0| x.sqrt()),
         Function::Erf => each!(|x @ 0| ERF.of(simd, x.abs()).copysign(x)),
         Function::Tanh => each!(|x @ 0| TANH.of(simd, x.abs()).copysign(x)),
-        Function::Sigmoid => each!(|x @ 0| sigmoid(simd, x)),
+        Function::Sigmoid => each!(|x @ 0| splat(simd, 1.0) / over_sigmoid(simd, x)),
         Function::Gelu => each!(|x @ 0| gelu(simd, x)),
-        Function::Swish => each!(|x @ 0| x * sigmoid(simd, x)),
+        Function::Swish => each!(|x @ 0| x / over_sigmoid(simd, x)),
         Function::Line => each!(|x @ 0, a @ 1, b @ 2| x.mul_add(a, b)),
         Function::Ramp => each!(|x @ 0, a @ 1, b @ 2| ramp(simd, x.mul_add(a, b))),
         Function::Gate => each!(|x @ 0, a @ 1, b @ 2| x * ramp(simd, x.mul_add(a, b))),
         Function::Clamp => each!(|x @ 0, least @ 1, most @ 2| clamp::<S>(x, least, most)),
         Function::Leaky => each!(|x @ 0, slope @ 1| x.simd_lt(0.0).select(x * slope, x)),
     }
-}
-
-#[inline(always)]
-fn clamp<S: Simd>(x: S::f32s, least: S::f32s, most: S::f32s) -> S::f32s {
-    let above = least.simd_gt(x).select(least, x);
-    most.simd_lt(above).select(most, above)
 }
 
 #[inline(always)]
@@ -177,19 +176,26 @@ fn gelu<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
     half.abs().mul_add(ERF.of(simd, x.abs() * FRAC_1_SQRT_2), half)
 }
 
+/// 1 + e^-x, the reciprocal of the sigmoid. It overflows where that would be subnormal.
 #[inline(always)]
-fn sigmoid<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
-    let small = exp_of_negative(simd, -x.abs(), -86.0);
-    x.simd_lt(0.0).select(small, splat(simd, 1.0)) / (small + 1.0)
+fn over_sigmoid<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
+    let (near_one, power_of_two) = exp_parts(simd, -clamp::<S>(x, splat(simd, -88.5), splat(simd, 80.0)));
+    near_one.mul_add(power_of_two, 1.0)
 }
 
 /// e^x for x ≤ 0. It is exactly 0 below `least`, which is -86 or more.
 #[inline(always)]
 pub(super) fn exp_of_negative<S: Simd>(simd: S, x: S::f32s, least: f32) -> S::f32s {
+    let (near_one, power_of_two) = exp_parts(simd, x);
+    x.simd_lt(least).select(splat(simd, 0.0), near_one * power_of_two)
+}
+
+/// Two factors of e^x, for x from -86 to 89.
+#[inline(always)]
+fn exp_parts<S: Simd>(simd: S, x: S::f32s) -> (S::f32s, S::f32s) {
     const EXPONENT_BIAS: f32 = 127.0;
     const NEAR_ZERO: [f32; 6] = [1.0, 0.9999997, 0.4999915, 0.16667636, 0.04189793, 0.008290315];
     let biased = x.mul_add(LOG2_E, ROUNDER + EXPONENT_BIAS);
     let remainder = (biased - (ROUNDER + EXPONENT_BIAS)).mul_add(-LN_2, x);
-    let power_of_two = S::f32s::from_bits(biased.to_bits() << 23);
-    x.simd_lt(least).select(splat(simd, 0.0), polynomial(simd, &NEAR_ZERO, remainder) * power_of_two)
+    (polynomial(simd, &NEAR_ZERO, remainder), S::f32s::from_bits(biased.to_bits() << 23))
 }

@@ -38,6 +38,14 @@ impl<'a> Columns<'a> {
     }
 }
 
+/// What is done to sums on their way out of the registers: a bias is added, and then they are kept between limits.
+#[derive(Clone, Copy, Default)]
+pub struct Finish<'a> {
+    /// Padded to whole vectors.
+    pub bias: Option<&'a [f32]>,
+    pub limits: Option<[f32; 2]>,
+}
+
 const MOST_VECTORS: usize = 8;
 static NO_BIAS: [f32; MOST_VECTORS * MOST_LANES] = [0.0; _];
 
@@ -47,10 +55,10 @@ pub fn multiply(packing: &Packing, rows: Rows, columns: Columns, out: &mut [f32]
     let width = columns.count.next_multiple_of(packing.level.lanes());
     assert!(pitch >= width && (rows.count == 0 || out.len() >= (rows.count - 1) * pitch + width));
     // SAFETY: the size has just been checked.
-    unsafe { multiply_into(packing, rows, columns, None, (out.as_mut_ptr(), pitch), wanted) }
+    unsafe { multiply_into(packing, rows, columns, Finish::default(), (out.as_mut_ptr(), pitch), wanted) }
 }
 
-/// The same plus `bias`, into memory that other threads write too.
+/// The same with a finish, into memory that other threads write too.
 ///
 /// # Safety
 /// `out` has those rows of whole vectors, and nothing else uses them.
@@ -58,7 +66,7 @@ pub unsafe fn multiply_into(
     packing: &Packing,
     rows: Rows,
     columns: Columns,
-    bias: Option<&[f32]>,
+    Finish { bias, limits }: Finish,
     (out, pitch): (*mut f32, usize),
     wanted: &mut [Wanted],
 ) {
@@ -75,7 +83,9 @@ pub unsafe fn multiply_into(
     macro_rules! with {
         ($product:ty, $simd:expr) => {
             // SAFETY: the sizes have just been checked.
-            unsafe { tiles::<_, $product>($simd, packing, rows, columns, bias, (out, pitch), wanted) }
+            unsafe {
+                tiles::<_, $product>($simd, packing, rows, columns, Finish { bias, limits }, (out, pitch), wanted)
+            }
         };
     }
     match (packing.format, packing.level) {
@@ -99,7 +109,7 @@ unsafe fn tiles<S: Simd, P: Product<S>>(
     packing: &Packing,
     rows: Rows,
     columns: Columns,
-    bias: Option<&[f32]>,
+    Finish { bias, limits }: Finish,
     (out, pitch): (*mut f32, usize),
     wanted: &mut [Wanted],
 ) {
@@ -142,6 +152,7 @@ unsafe fn tiles<S: Simd, P: Product<S>>(
                     depth: block.len(),
                     base,
                     base_pitch,
+                    limits: limits.filter(|_| block.end == packing.depth),
                     out: out.wrapping_add(first * lanes),
                     pitch,
                     ahead: match (first + width < right, block.end < packing.depth) {

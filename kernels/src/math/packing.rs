@@ -39,6 +39,14 @@ pub struct Matrix<'a> {
     pub column_stride: usize,
 }
 
+impl<'a> Matrix<'a> {
+    /// One whose rows are contiguous, and `pitch` apart.
+    #[inline]
+    pub fn dense(data: &'a [f32], [rows, columns]: [usize; 2], pitch: usize) -> Self {
+        Self { data, rows, columns, row_stride: pitch, column_stride: 1 }
+    }
+}
+
 /// How the two sides of a product of some depth are laid out.
 #[derive(Debug, Clone, Copy)]
 pub struct Packing {

@@ -2,43 +2,69 @@
 
 use std::ops::Range;
 
-use super::{Pictures, Rows};
+use fearless_simd::prelude::*;
+
+use super::{Level, Pictures, Rows, copy::copy_runs, level::vectorized};
 
 impl<'a> Pictures<'a> {
     /// A row for each of the `outputs`, with these `channels` of each tap in turn. It may take `room`.
-    pub fn patches(&self, outputs: Range<usize>, channels: Range<usize>, room: &'a mut [f32]) -> Rows<'a> {
-        let (Self { down, across, .. }, count, inner) = (self, outputs.len(), self.across.inner());
-        let (line, step) = (across.taps * channels.len(), across.stride * self.channels);
-        let is_joined = across.taps == 1 || across.dilation == 1 && channels.len() == self.channels;
-        let mut out = &mut room[..count * down.taps * line];
+    pub fn patches(
+        &self,
+        level: Level,
+        outputs: Range<usize>,
+        channels: Range<usize>,
+        room: &'a mut [f32],
+    ) -> Rows<'a> {
+        vectorized!(level, simd => self.patches_with(simd, outputs, channels, room))
+    }
+
+    #[inline(always)]
+    fn patches_with<S: Simd>(
+        &self,
+        simd: S,
+        outputs: Range<usize>,
+        channels: Range<usize>,
+        room: &'a mut [f32],
+    ) -> Rows<'a> {
+        let (&Self { down, across, channels: pixel, .. }, count, inner) = (self, outputs.len(), self.across.inner());
+        let (line, width) = (across.taps * channels.len(), channels.len());
+        let is_joined = across.taps == 1 || across.dilation == 1 && width == pixel;
+        let (stride, mut top) = (down.taps * line, 0);
         for (picture, row, columns) in self.runs(outputs) {
-            let patches = out.split_off_mut(..columns.len() * down.taps * line).unwrap_or_default();
+            let is_inner = is_joined && inner.start <= columns.start && columns.end <= inner.end;
             for tap in 0..down.taps {
-                let lines = patches.chunks_exact_mut(down.taps * line).map(|patch| &mut patch[tap * line..][..line]);
+                let out = &mut room[top * stride + tap * line..][..(columns.len() - 1) * stride + line];
                 let Some(input) = down.input(row, tap) else {
-                    lines.for_each(|line| line.fill(0.0));
+                    out.chunks_mut(stride).for_each(|out| out[..line].fill(0.0));
                     continue;
                 };
                 let data = &self.data[(picture * down.inputs + input) * self.row_len()..];
-                let from = |input: usize| &data[input * self.channels + channels.start..];
-                let is_inner = inner.start <= columns.start && columns.end <= inner.end;
-                if is_joined && is_inner && down.taps == 1 && columns.len() == count {
-                    return Rows { words: from(across.place(columns.start, 0) as usize), count, stride: step };
+                let start = |column, tap| across.place(column, tap) as usize * pixel + channels.start;
+                if is_inner && down.taps == 1 && columns.len() == count {
+                    return Rows { words: &data[start(columns.start, 0)..], count, stride: across.stride * pixel };
                 }
-                for (column, line) in columns.clone().zip(lines) {
-                    if is_joined && inner.contains(&column) {
-                        line.copy_from_slice(&from(across.place(column, 0) as usize)[..line.len()]);
-                        continue;
-                    }
-                    for (tap, out) in line.chunks_exact_mut(channels.len()).enumerate() {
+                let [first, last] = [inner.start, inner.end].map(|column| column.clamp(columns.start, columns.end));
+                let (pieces, len) = if is_joined { (1, line) } else { (across.taps, width) };
+                for tap in (0..pieces).filter(|_| first < last) {
+                    let (step, more) = (across.stride * pixel, last - first - 1);
+                    let from = data[start(first, tap)..][..more * step + len].as_ptr();
+                    let to = out[(first - columns.start) * stride + tap * width..][..more * stride + len].as_mut_ptr();
+                    // SAFETY: both slices have those runs.
+                    unsafe { copy_runs(simd, (from, step), (to, stride), [more + 1, len]) };
+                }
+                for column in (columns.start..first).chain(last..columns.end) {
+                    for (tap, out) in
+                        out[(column - columns.start) * stride..][..line].chunks_exact_mut(width).enumerate()
+                    {
                         match across.input(column, tap) {
-                            Some(input) => out.copy_from_slice(&from(input)[..out.len()]),
+                            Some(_) => out.copy_from_slice(&data[start(column, tap)..][..width]),
                             None => out.fill(0.0),
                         }
                     }
                 }
             }
+            top += columns.len();
         }
-        Rows { words: room, count, stride: down.taps * line }
+        Rows { words: room, count, stride }
     }
 }

@@ -5,7 +5,7 @@ use fearless_simd::prelude::*;
 use super::{
     Level, Matrix,
     level::vectorized,
-    vector::{lanes, load, splat, total},
+    vector::{lanes, larger, load, load_padded, splat, store, store_at, total, vector_at},
 };
 
 /// Writes each row of `matrix` times its factor.
@@ -22,12 +22,48 @@ pub unsafe fn scale(level: Level, matrix: &Matrix, factors: &[f32], out: *mut f3
             // SAFETY: as the caller promised.
             unsafe {
                 for at in (0..whole / lanes).map(|vector| vector * lanes) {
-                    (load(simd, from, at) * factor).store_slice(std::slice::from_raw_parts_mut(to.add(at), lanes));
+                    store_at(simd, load(simd, from, at) * factor, to.add(at));
                 }
                 (whole..columns).for_each(|at| *to.add(at * strides[1]) = from[at * column_stride] * factor);
             }
         }
     })
+}
+
+/// Writes the sum, or the largest, of each column of `rows`. `out` has their `width`, padded to whole vectors.
+pub fn fold_columns(level: Level, rows: &[f32], width: usize, takes_largest: bool, out: &mut [f32]) {
+    out.fill(if takes_largest { f32::NEG_INFINITY } else { 0.0 });
+    vectorized!(level, simd => match takes_largest {
+        true => fold_columns_with::<_, true>(simd, rows, width, out),
+        false => fold_columns_with::<_, false>(simd, rows, width, out),
+    })
+}
+
+#[inline(always)]
+fn fold_columns_with<S: Simd, const LARGEST: bool>(simd: S, mut rows: &[f32], width: usize, out: &mut [f32]) {
+    /// Rows are joined in groups first, so that few wait for the store before them.
+    const TOGETHER: usize = 4;
+    let (lanes, join) = (
+        S::f32s::LEN,
+        #[inline(always)]
+        |a, b| if LARGEST { larger::<S>(a, b) } else { a + b },
+    );
+    while rows.len() >= TOGETHER * width + lanes {
+        for (vector, out) in out[..width.next_multiple_of(lanes)].chunks_exact_mut(lanes).enumerate() {
+            let mut group = [load(simd, out, 0); TOGETHER];
+            for (row, value) in group.iter_mut().enumerate() {
+                // SAFETY: a vector that starts within these rows ends within the one after them.
+                *value = unsafe { vector_at(simd, rows.as_ptr().add(row * width + vector * lanes)) };
+            }
+            store::<S>(join(load(simd, out, 0), join(join(group[0], group[1]), join(group[2], group[3]))), out, 0);
+        }
+        rows = &rows[TOGETHER * width..];
+    }
+    for start in (0..rows.len()).step_by(width) {
+        for (vector, out) in out.chunks_exact_mut(lanes).enumerate() {
+            store::<S>(join(load(simd, out, 0), load_padded(simd, rows, start + vector * lanes)), out, 0);
+        }
+    }
 }
 
 /// Writes the point between four rows that is these shares of the way down and across.

@@ -6,7 +6,6 @@ use std::{
     hint::black_box,
     ops::Range,
     ptr::{read_volatile, write_volatile},
-    slice::from_raw_parts_mut,
 };
 
 use fearless_simd::prelude::*;
@@ -15,7 +14,7 @@ use super::{
     Format, pairs,
     prefetch::{CACHE_LINE, Wanted, prefetch},
     products::{Product, Shorts},
-    vector::{splat, vector_at},
+    vector::{clamp, splat, store_at, vector_at},
 };
 
 /// One block of depth, for the rows and vectors that fit the registers. Strides are in words.
@@ -30,6 +29,8 @@ pub struct Tile {
     /// What the sums are added to: the bias, or the earlier blocks' results.
     pub base: *const f32,
     pub base_pitch: usize,
+    /// What the results are kept between.
+    pub limits: Option<[f32; 2]>,
     pub out: *mut f32,
     pub pitch: usize,
     /// Memory to prefetch meanwhile, and how much of it for each stretch of depth.
@@ -87,14 +88,15 @@ unsafe fn stack<S: Simd, P: Product<S>, const R: usize, const V: usize>(simd: S,
     simd.vectorize(
         #[inline(always)]
         move || {
+            let mut tile = *next;
             for _ in 0..count {
-                let mut tile = *next;
                 // SAFETY: as the caller promised.
                 unsafe { sum_tile::<S, P, R, V>(simd, &mut tile) };
-                next.rows = tile.rows.wrapping_add(R * tile.row_stride);
-                next.base = tile.base.wrapping_add(R * tile.base_pitch);
-                (next.out, next.ahead) = (tile.out.wrapping_add(R * tile.pitch), tile.ahead);
+                (tile.rows, tile.columns) = (tile.rows.wrapping_add(R * tile.row_stride), next.columns);
+                tile.base = tile.base.wrapping_add(R * tile.base_pitch);
+                tile.out = tile.out.wrapping_add(R * tile.pitch);
             }
+            (next.rows, next.base, next.out, next.ahead) = (tile.rows, tile.base, tile.out, tile.ahead);
         },
     )
 }
@@ -166,19 +168,27 @@ unsafe fn sum_tile<S: Simd, P: Product<S>, const R: usize, const V: usize>(simd:
         for (vector, scale) in column_scales.iter_mut().enumerate().filter(|_| P::FORMAT != Format::Float) {
             *scale = tile.column(simd, scales, vector);
         }
-        for (row, sums) in sums.iter().enumerate() {
-            let row_scale = splat(simd, if P::FORMAT == Format::Float { 1.0 } else { *rows[row] });
-            for (vector, &sum) in sums.iter().enumerate() {
-                let base = vector_at(simd, tile.base.add(row * tile.base_pitch + vector * lanes));
-                let result = match P::FORMAT {
-                    Format::Float => sum + base,
-                    _ => {
-                        let sum: S::f32s = sum.bitcast::<S::i32s>().to_float();
-                        (sum * column_scales[vector]).mul_add(row_scale, base)
+        macro_rules! store {
+            (|$result:ident| $limited:expr) => {
+                for (row, sums) in sums.iter().enumerate() {
+                    let row_scale = splat(simd, if P::FORMAT == Format::Float { 1.0 } else { *rows[row] });
+                    for (vector, &sum) in sums.iter().enumerate() {
+                        let base = vector_at(simd, tile.base.add(row * tile.base_pitch + vector * lanes));
+                        let $result = match P::FORMAT {
+                            Format::Float => sum + base,
+                            _ => {
+                                let sum: S::f32s = sum.bitcast::<S::i32s>().to_float();
+                                (sum * column_scales[vector]).mul_add(row_scale, base)
+                            }
+                        };
+                        store_at(simd, $limited, tile.out.add(row * tile.pitch + vector * lanes));
                     }
-                };
-                result.store_slice(from_raw_parts_mut(tile.out.add(row * tile.pitch + vector * lanes), lanes));
-            }
+                }
+            };
+        }
+        match tile.limits {
+            Some([least, most]) => store!(|result| clamp::<S>(result, splat(simd, least), splat(simd, most))),
+            None => store!(|result| result),
         }
     }
 }

@@ -1,5 +1,10 @@
 //! Small steps on vectors that the kernels share.
 
+use std::{
+    hint::assert_unchecked,
+    slice::{from_raw_parts, from_raw_parts_mut},
+};
+
 use fearless_simd::prelude::*;
 
 use super::MOST_LANES;
@@ -26,8 +31,22 @@ pub fn load<S: Simd>(simd: S, values: &[f32], at: usize) -> S::f32s {
 /// A whole vector starts there.
 #[inline(always)]
 pub unsafe fn vector_at<S: Simd>(simd: S, start: *const f32) -> S::f32s {
-    // SAFETY: as the caller promised.
-    S::f32s::from_slice(simd, unsafe { std::slice::from_raw_parts(start, S::f32s::LEN) })
+    // SAFETY: as the caller promised. Without the hint, each load is tested for a null pointer.
+    unsafe {
+        assert_unchecked(!start.is_null());
+        S::f32s::from_slice(simd, from_raw_parts(start, S::f32s::LEN))
+    }
+}
+
+/// # Safety
+/// There is room for a whole vector, which nothing else uses.
+#[inline(always)]
+pub unsafe fn store_at<S: Simd>(_: S, vector: S::f32s, start: *mut f32) {
+    // SAFETY: as for `vector_at`.
+    unsafe {
+        assert_unchecked(!start.is_null());
+        vector.store_slice(from_raw_parts_mut(start, S::f32s::LEN))
+    }
 }
 
 /// The vector that starts at `at`, with zeros for what lies past the end.
@@ -48,6 +67,12 @@ pub fn store<S: Simd>(vector: S::f32s, values: &mut [f32], at: usize) {
 #[inline(always)]
 pub fn at_most<S: Simd>(simd: S, value: S::f32s, limit: f32) -> S::f32s {
     value.simd_gt(limit).select(splat(simd, limit), value)
+}
+
+/// With `x` second, every level's instructions keep its NaN.
+#[inline(always)]
+pub fn clamp<S: Simd>(x: S::f32s, least: S::f32s, most: S::f32s) -> S::f32s {
+    most.min(least.max(x))
 }
 
 /// NaN if either is.

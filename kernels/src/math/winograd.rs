@@ -4,14 +4,12 @@
 //! multiplied at `N` points: zero, some numbers with either sign, and infinity. Over all the channels, the work at
 //! each point is a product of matrices.
 
-use std::slice::from_raw_parts_mut;
-
 use fearless_simd::prelude::*;
 
 use super::{
     Level,
     level::vectorized,
-    vector::{splat, vector_at},
+    vector::{splat, store_at, vector_at},
 };
 
 /// A tile's points, and the taps of its filter, down and across. A line may lie either way.
@@ -148,7 +146,7 @@ unsafe fn spread_with<S: Simd, const H: usize, const W: usize, const OH: usize, 
             }
             for (x, value) in to_points::<S, W>(row).into_iter().enumerate() {
                 // SAFETY: as the caller promised.
-                value.store_slice(unsafe { from_raw_parts_mut(out.add((y * W + x) * step + at), lanes) });
+                unsafe { store_at(simd, value, out.add((y * W + x) * step + at)) };
             }
         }
     }
@@ -183,7 +181,7 @@ unsafe fn collect_with<S: Simd, const H: usize, const W: usize, const OH: usize,
             for (y, value) in to_outputs::<S, H, OH>(column).into_iter().enumerate() {
                 let result = value + S::f32s::from_slice(simd, bias);
                 // SAFETY: as the caller promised.
-                result.store_slice(unsafe { from_raw_parts_mut(pixels[y * OW + x].add(at), lanes) });
+                unsafe { store_at(simd, result, pixels[y * OW + x].add(at)) };
             }
         }
     }

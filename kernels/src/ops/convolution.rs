@@ -45,13 +45,14 @@ impl Convolution {
         let (layer, count, groups) = (&self.layers.last, pictures.outputs(), self.groups);
         let (all, channels) = (layer.ready(context.inputs)?, self.channels / groups);
         let workers = context.threads.worth((groups * layer.depth * layer.pitch()).saturating_mul(count + READING));
+        let level = context.level;
         let blocks = count.div_ceil(most_rows(layer.depth));
         let [patches, quantized, products] =
             [layer.depth, layer.quantized_len(), layer.pitch()].map(|len| count.div_ceil(blocks) * len);
         let scratch = [patches, quantized, products, tail.spare(layer.pitch().max(STRIP))];
         share(context.threads, workers, blocks * groups, scratch, |tasks, [patches, quantized, products, spare]| {
             for (range, group) in tasks.map(|task| (part_of(count, blocks, task / groups), task % groups)) {
-                let rows = pictures.patches(range.clone(), group * channels..(group + 1) * channels, patches);
+                let rows = pictures.patches(level, range.clone(), group * channels..(group + 1) * channels, patches);
                 let ready = Ready {
                     weights: &all.weights[group * layer.packing.len_of(layer.width)..],
                     bias: all.bias.map(|bias| &bias[group * layer.width..]),

@@ -15,7 +15,7 @@ use super::{
 use crate::{
     Result,
     error::fail,
-    math::{self, Columns, Format, Packing, Pictures, Rows, Wanted},
+    math::{self, Columns, Finish, Format, Packing, Pictures, Rows, Wanted},
 };
 
 /// A task's rows stay in the cache while the weights go by, once.
@@ -132,9 +132,13 @@ impl Ready<'_> {
             true => (all.within(out, whole), whole),
             false => (products[..rows.count * pitch].as_mut_ptr(), pitch),
         };
+        let (limits, tail) = tail.without_limits();
         let mut wanted = [tail.wanted(&all), *next];
+        let first_wanted = wanted.iter().take_while(|it| it.rows == 0).count();
         // SAFETY: either place has rows of whole vectors, which are this thread's own.
-        unsafe { math::multiply_into(packing, rows, weights, bias, sums, &mut wanted) };
+        unsafe {
+            math::multiply_into(packing, rows, weights, Finish { bias, limits }, sums, &mut wanted[first_wanted..])
+        };
         *next = wanted[1];
         let height = (STRIP / pitch).max(1);
         for first in (0..rows.count).step_by(height) {
@@ -185,6 +189,7 @@ impl Layers {
     }
 
     pub fn multiply(&self, context: &Context, left: Left, tail: &Bound, out: &Output) -> Result<()> {
+        let level = context.level;
         let (count, patch) = match left {
             Left::Rows(rows) => (rows.count, 0),
             Left::Patches(pictures) => (pictures.outputs(), self.first().depth),
@@ -217,7 +222,9 @@ impl Layers {
                 while let Some(block) = tasks.peek().map(|task| task / groups) {
                     let (range, mut next) = (part_of(count, blocks, block), Wanted::NOTHING);
                     let mut rows = match left {
-                        Left::Patches(pictures) => pictures.patches(range.clone(), 0..pictures.channels, patches),
+                        Left::Patches(pictures) => {
+                            pictures.patches(level, range.clone(), 0..pictures.channels, patches)
+                        }
                         Left::Rows(Rows { words, stride, .. }) => {
                             if !(block + 1).is_multiple_of(blocks.div_ceil(workers)) {
                                 next = Wanted::span(words[range.end * stride..].as_ptr(), range.len() * stride);

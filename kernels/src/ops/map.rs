@@ -25,7 +25,8 @@ pub fn run(context: &Context, head: Option<&Tensor>, program: &Program) -> Resul
         Some((width, head, program.bind(context.level, context.inputs, &shape, width)?))
     });
     let Some((width, head, program)) = longest_rows else { fail!("cannot lay out {shape:?}") };
-    let fill = |strip: &Strip, values: &mut [f32]| head.iter().for_each(|head| head.load(strip, values));
+    let level = context.level;
+    let fill = |strip: &Strip, values: &mut [f32]| head.iter().for_each(|head| head.load(level, strip, values));
     by_strips(context, &program, [len / width, width], STRIP, &out, fill)
 }
 

@@ -6,6 +6,7 @@ mod convolution;
 mod heads;
 mod layout;
 mod linear;
+mod lookup;
 mod map;
 mod norm;
 mod pool;
@@ -25,6 +26,7 @@ pub use attention::{Attention, Operator};
 pub use concat::Concat;
 pub use convolution::Convolution;
 pub use linear::{Layer, Layers, Linear};
+pub use lookup::Lookup;
 pub use norm::Norm;
 pub use pool::{Pool, Taps};
 pub use program::{Program, Sketch, Term};
@@ -45,6 +47,7 @@ pub type Slot = usize;
 #[derive(Debug)]
 pub enum Kernel {
     Linear(Linear),
+    Lookup(Lookup),
     Attention(Box<Attention>),
     Norm(Norm),
     /// A chain by itself.
@@ -72,6 +75,7 @@ impl Kernel {
     pub fn name(&self) -> &'static str {
         match self {
             Self::Linear(_) => "Linear",
+            Self::Lookup(_) => "Lookup",
             Self::Attention(_) => "Attention",
             Self::Norm(_) => "Norm",
             Self::Elementwise(..) => "Elementwise",
@@ -88,6 +92,7 @@ impl Kernel {
     pub fn run(&self, context: &Context) -> Result<()> {
         match self {
             Self::Linear(linear) => linear.run(context),
+            Self::Lookup(lookup) => lookup.run(context),
             Self::Attention(attention) => attention.run(context),
             Self::Norm(norm) => norm.run(context),
             Self::Elementwise(program) => map::run(context, None, program),

@@ -2,7 +2,7 @@
 
 use super::{
     Context, Output, Program, Slot, Tensor, Window,
-    map::{self, STRIP},
+    map::{self, PASS, STRIP},
     program::{Bound, Strip},
     share,
     tensor::zeros,
@@ -12,11 +12,11 @@ use super::{
 use crate::{
     Result,
     error::fail,
-    math::{self, Pictures, Reduction, Sweep},
+    math::{self, Finish, NEIGHBOURS, Pictures, Reduction},
 };
 
 /// A whole picture is summed in parts of this many pixels. Threads can share those, and the sum rounds less.
-const PART: usize = 64;
+const PART: usize = 128;
 /// What a tap costs, in products.
 const TAP: usize = 3;
 
@@ -48,7 +48,7 @@ impl Pool {
             Taps::Weighted(weights, bias, channels) => {
                 check_channels(input, channels)?;
                 let bias = bias.map(|bias| context.inputs[bias].floats()).transpose()?;
-                Reduction::Weighted(context.inputs[weights].floats()?, bias)
+                Reduction::Weighted(context.inputs[weights].floats()?, Finish { bias, limits: None })
             }
             Taps::Max => Reduction::Max,
             Taps::Mean { counts_padding } => Reduction::Mean { counts_padding },
@@ -59,31 +59,47 @@ impl Pool {
         }
         let Some(window) = &self.window else { return self.run_whole(context, input) };
         let (pictures, shape) = window.over(input, channels)?;
-        map::with_tail(context, &shape, channels, &self.tail, |tail, out| slide(context, &pictures, how, tail, out))
+        map::with_tail(context, &shape, channels, &self.tail, |tail, out| match (how, tail.without_limits()) {
+            (Reduction::Weighted(weights, finish), (limits, rest)) => {
+                slide(context, &pictures, Reduction::Weighted(weights, Finish { limits, ..finish }), &rest, out)
+            }
+            _ => slide(context, &pictures, how, tail, out),
+        })
     }
 
     fn run_whole(&self, context: &Context, input: &Tensor) -> Result<()> {
         let [count, height, width, channels] = sizes_of(input)?;
         let shape = if self.drops_axes { [count, channels].into() } else { shape_like(input, [count, 1, 1, channels]) };
-        let how = |divisor| if let Taps::Max = self.taps { Reduction::Max } else { Reduction::Share(divisor) };
+        let (data, level, len, takes_largest) =
+            (input.floats()?, context.level, height * width, matches!(self.taps, Taps::Max));
+        let (parts, pitch) = (len.div_ceil(PART), channels.next_multiple_of(level.lanes()));
         map::with_tail(context, &shape, channels, &self.tail, |tail, out| {
-            let mut parts;
-            let (mut data, mut len) = (input.floats()?, height * width);
-            if len > PART {
-                let (pictures, nothing) = (in_parts(data, [count, len, channels], PART), Program::default());
-                parts = zeros(pictures.outputs() * channels)?;
-                slide(context, &pictures, how(1.0), &nothing.bind_closed(context.level)?, &Output::new(&mut parts))?;
-                (data, len) = (&parts, pictures.across.outputs);
-            }
-            slide(context, &in_parts(data, [count, len, channels], len), how((height * width) as f32), tail, out)
+            let mut folded = zeros(count * parts * pitch)?;
+            let (places, workers) = (Output::new(&mut folded), context.threads.worth(data.len() * PASS / 2));
+            share(context.threads, workers, count * parts, [], |tasks, []| {
+                for task in tasks {
+                    let (picture, first) = (task / parts * len, task % parts * PART);
+                    let rows = &data[(picture + first) * channels..(picture + len.min(first + PART)) * channels];
+                    // SAFETY: each task has a row of its own.
+                    math::fold_columns(level, rows, channels, takes_largest, unsafe {
+                        places.part(task * pitch, pitch)
+                    });
+                }
+            })?;
+            map::by_strips(context, tail, [count, channels], channels, out, |strip, values| {
+                for (picture, values) in strip.rows.clone().zip(values.chunks_exact_mut(pitch)) {
+                    math::fold_columns(
+                        level,
+                        &folded[picture * parts * pitch..][..parts * pitch],
+                        pitch,
+                        takes_largest,
+                        values,
+                    );
+                    values.iter_mut().filter(|_| !takes_largest).for_each(|sum| *sum /= len as f32);
+                }
+            })
         })
     }
-}
-
-/// Sees each picture as one row, under a window that moves on by its own length.
-fn in_parts(data: &[f32], [count, inputs, channels]: [usize; 3], taps: usize) -> Pictures<'_> {
-    let across = Sweep { outputs: inputs.div_ceil(taps), taps, stride: taps, ..Sweep::still(inputs) };
-    Pictures { data, count, channels, down: Sweep::still(1), across }
 }
 
 fn slide(context: &Context, pictures: &Pictures, how: Reduction, tail: &Bound, out: &Output) -> Result<()> {
@@ -91,9 +107,9 @@ fn slide(context: &Context, pictures: &Pictures, how: Reduction, tail: &Bound, o
     let pitch = channels.next_multiple_of(level.lanes());
     let workers = context.threads.worth((count * pitch).saturating_mul((down.taps * across.taps + 2) * TAP));
     // A task has whole rows, or an even part of one, so that few outputs are left over from a block.
-    let most = (2 * STRIP / (pitch * across.stride)).max(8).min(count.div_ceil(workers));
+    let most = (2 * STRIP / pitch).max(NEIGHBOURS).min(count.div_ceil(workers));
     let (parts, together) = (across.outputs.div_ceil(most), (most / across.outputs).max(1));
-    let (part, rows) = (across.outputs.div_ceil(parts).next_multiple_of(4), pictures.output_rows());
+    let (part, rows) = (across.outputs.div_ceil(parts).next_multiple_of(NEIGHBOURS), pictures.output_rows());
     let (parts, len) = (across.outputs.div_ceil(part), (together * across.outputs).min(together * part) * pitch);
     let scratch = [if pitch == channels { 0 } else { len }, tail.spare(len)];
     share(context.threads, workers, rows.div_ceil(together) * parts, scratch, |tasks, [values, spare]| {

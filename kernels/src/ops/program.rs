@@ -1,6 +1,6 @@
 //! A chain of elementwise functions, run on a strip of some kernel's result while that is in the cache.
 
-use std::{f32::consts::SQRT_2, ops::Range};
+use std::{borrow::Cow, f32::consts::SQRT_2, ops::Range};
 
 use smallvec::SmallVec;
 
@@ -12,7 +12,7 @@ use super::{
 use crate::{
     Result,
     error::fail,
-    math::{self, Function, Level, MOST_LANES, Operand, Wanted},
+    math::{self, Function, Level, MOST_LANES, Matrix, Operand, Wanted},
 };
 
 /// A value in a chain.
@@ -167,6 +167,7 @@ pub struct Program {
 }
 
 /// A tensor that is broadcast to a result, and seen as its rows.
+#[derive(Clone)]
 pub struct Broadcast<'a> {
     data: Data<'a>,
     rows: Walk,
@@ -193,7 +194,17 @@ impl<'a> Broadcast<'a> {
     }
 
     #[inline]
-    pub fn load(&self, strip: &Strip, out: &mut [f32]) {
+    pub fn load(&self, level: Level, strip: &Strip, out: &mut [f32]) {
+        let ([rows, columns], out) =
+            ([strip.rows.len(), strip.columns.len()], &mut out[..strip.rows.len() * strip.pitch]);
+        if let Some(Operand { start, pitch, .. }) = self.in_place(strip).filter(|_| rows > 0 && columns <= strip.pitch)
+        {
+            // SAFETY: those are the rows that `in_place` has checked, and `out` has as many.
+            return unsafe {
+                let data = std::slice::from_raw_parts(start, (rows - 1) * pitch + columns);
+                math::copy(level, &Matrix::dense(data, [rows, columns], pitch), out.as_mut_ptr(), strip.pitch)
+            };
+        }
         for (row, out) in strip.rows.clone().zip(out.chunks_exact_mut(strip.pitch)) {
             let (start, out) = (self.rows.offset(row), &mut out[..strip.columns.len()]);
             match (self.data, self.repeats) {
@@ -203,7 +214,7 @@ impl<'a> Broadcast<'a> {
                     out.iter_mut().zip(&data[start..][strip.columns.clone()]).for_each(|(out, &it)| *out = it.into());
                 }
                 (Data::Booleans(data), true) => out.fill(data[start].into()),
-                (Data::Integers(_), _) => unreachable!("no chain reads integers"),
+                (Data::Integers(_) | Data::Int32s(_), _) => unreachable!("no chain reads integers"),
             }
         }
     }
@@ -230,6 +241,7 @@ impl Strip {
 }
 
 /// A program with the inputs of one run.
+#[derive(Clone)]
 pub struct Bound<'a> {
     program: &'a Program,
     level: Level,
@@ -266,7 +278,24 @@ impl Program {
     }
 }
 
-impl Bound<'_> {
+impl<'a> Bound<'a> {
+    /// Gives what it keeps its head between, if that is all that it does, and the rest of it. Kernels do that much in
+    /// their registers, since it is the commonest tail, and the shallowest products would feel a pass.
+    #[inline]
+    pub fn without_limits(&'a self) -> (Option<[f32; 2]>, Cow<'a, Self>) {
+        static NOTHING: Program =
+            Program { instructions: Vec::new(), inputs: Vec::new(), least_rank: 0, spare_registers: 0 };
+        if let [Instruction::Call(_, Function::Clamp, arguments)] = &self.program.instructions[..]
+            && let [Argument::Register(0), Argument::Constant(least), Argument::Constant(most)] = **arguments
+        {
+            return (
+                Some([least[0], most[0]]),
+                Cow::Owned(Self { program: &NOTHING, level: self.level, inputs: SmallVec::new() }),
+            );
+        }
+        (None, Cow::Borrowed(self))
+    }
+
     /// The room that a run needs beside a strip of `len` floats.
     pub fn spare(&self, len: usize) -> usize {
         self.program.spare_registers * len
@@ -327,8 +356,9 @@ impl Bound<'_> {
                 &Instruction::Load(to, input) => {
                     held[to] = self.inputs[input].in_place(strip).filter(|_| is_whole).unwrap_or_else(|| {
                         // SAFETY: a register that is loaded is `len` floats of `spare`, apart from the others.
-                        self.inputs[input]
-                            .load(strip, unsafe { std::slice::from_raw_parts_mut(register(to).start, len) });
+                        self.inputs[input].load(self.level, strip, unsafe {
+                            std::slice::from_raw_parts_mut(register(to).start, len)
+                        });
                         register(to)
                     });
                 }
@@ -346,11 +376,10 @@ impl Bound<'_> {
             }
         }
         if head.start != place.start && (self.program.instructions.is_empty() || !is_whole) {
-            for row in 0..rows {
-                // SAFETY: the result is in `head`, and the caller has its place in the output to itself.
-                unsafe {
-                    head.start.add(row * head.pitch).copy_to_nonoverlapping(place.start.add(row * place.pitch), columns)
-                }
+            // SAFETY: the result is in `head`, and the caller has its place in the output to itself.
+            unsafe {
+                let data = std::slice::from_raw_parts(head.start, rows * head.pitch);
+                math::copy(self.level, &Matrix::dense(data, [rows, columns], head.pitch), place.start, place.pitch);
             }
         }
     }

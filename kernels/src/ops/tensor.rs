@@ -13,6 +13,7 @@ pub enum Data<'a> {
     Floats(&'a [f32]),
     Booleans(&'a [u8]),
     Integers(&'a [i64]),
+    Int32s(&'a [i32]),
 }
 
 /// A dense tensor. The data of a constant may be packed, or go on with padding.

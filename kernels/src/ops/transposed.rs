@@ -13,7 +13,7 @@ use super::{
 use crate::{
     Result,
     error::fail,
-    math::{self, BAND, Columns, Filter, Matrix, Pictures, Sweep},
+    math::{self, BAND, Columns, Filter, Finish, Matrix, Pictures, Sweep},
 };
 
 #[derive(Debug)]
@@ -50,6 +50,7 @@ impl Transposed {
         });
         let pictures = Pictures { data: input.floats()?, count, channels, down, across };
         let (ready, tail, cells) = (layer.ready(context.inputs)?, layer.tail.bind_closed(level)?, pictures.outputs());
+        let (limits, tail) = tail.without_limits();
         let mut bias = ready.bias.map(|bias| bias[..width].repeat(layer.width / width));
         bias.iter_mut().for_each(|bias| bias.resize(layer.pitch(), 0.0));
 
@@ -63,14 +64,23 @@ impl Transposed {
             let mut tasks = tasks.peekable();
             while let Some(block) = tasks.peek().map(|task| task / bands) {
                 let range = part_of(cells, blocks, block);
-                let given = layer.convert(pictures.patches(range.clone(), 0..channels, patches), quantized);
+                let given = layer.convert(pictures.patches(level, range.clone(), 0..channels, patches), quantized);
                 while let Some(band) = tasks.next_if(|task| task / bands == block).map(|task| task % bands * BAND) {
                     let columns = band..layer.width.min(band + BAND);
                     let weights = Columns::packed(&layer.packing, ready.weights, columns.clone());
                     let (bias, sums) =
                         (bias.as_ref().map(|bias| &bias[band..]), products[..given.count * pitch].as_mut_ptr());
                     // SAFETY: the products have those rows of whole vectors, and are this thread's own.
-                    unsafe { math::multiply_into(&layer.packing, given, weights, bias, (sums, pitch), &mut []) };
+                    unsafe {
+                        math::multiply_into(
+                            &layer.packing,
+                            given,
+                            weights,
+                            Finish { bias, limits },
+                            (sums, pitch),
+                            &mut [],
+                        )
+                    };
                     tail.run_in_place(&Strip { rows: 0..given.count, columns: 0..pitch, pitch }, products, spare);
                     let mut made = &*products;
                     for (picture, row, run) in pictures.runs(range.clone()) {

@@ -48,6 +48,7 @@ pub fn cast<T: Number>(bytes: &[u8]) -> Result<&[T]> {
 
 pub trait Number {}
 impl Number for f32 {}
+impl Number for i32 {}
 impl Number for i64 {}
 
 pub type Content<'a> = Box<dyn Deref<Target = [u8]> + Sync + 'a>;
