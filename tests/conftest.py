@@ -49,5 +49,11 @@ def level(request, monkeypatch):
 
 
 @pytest.fixture
+def never_falls_back(caplog):
+    yield
+    assert not [it for it in caplog.get_records("call") if "corten's kernels" in it.getMessage()]
+
+
+@pytest.fixture
 def some_level(monkeypatch):
     monkeypatch.setenv("CORTEN_KERNEL_LEVEL", next(iter(LEVELS), None) or pytest.skip("no kernels"))

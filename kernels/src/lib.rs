@@ -11,6 +11,8 @@ mod ops;
 mod setup;
 mod store;
 mod target;
+#[cfg(test)]
+mod tests;
 
 pub use engine::{CreateEpFactories, PROVIDER, ReleaseEpFactory};
 use error::{Error, Result};

@@ -14,6 +14,8 @@ pub enum Bits {
 pub struct Target {
     pub level: Level,
     pub bits: Bits,
+    /// Whether to claim convolutions that may not pay, for testing and timing them.
+    pub is_forced: bool,
 }
 
 impl Level {

@@ -1,6 +1,6 @@
 //! Whether a session gets corten's kernels, and which.
 
-use std::env;
+use std::{env, ffi::OsString};
 
 use corten_kernels::{ANCHORS, Bits, Level, Target};
 
@@ -26,7 +26,7 @@ pub(super) fn target(model: &Model, options: &Options) -> Result<Option<Target>>
         Precision::High => Bits::Sixteen,
         Precision::Medium => Bits::Eight,
     };
-    Ok(level()?.map(|level| Target { level, bits }))
+    Ok(level()?.map(|level| Target { level, bits, is_forced: named_level().is_some() }))
 }
 
 /// The instruction set of corten's kernels in this process, or `None` if the engine runs everything.
@@ -34,8 +34,12 @@ pub fn kernel_level() -> Result<Option<&'static str>> {
     Ok(level()?.map(Level::name))
 }
 
+fn named_level() -> Option<OsString> {
+    env::var_os(LEVEL_VARIABLE).filter(|name| !name.is_empty())
+}
+
 fn level() -> Result<Option<Level>> {
-    let Some(name) = env::var_os(LEVEL_VARIABLE).filter(|name| !name.is_empty()) else { return Ok(Level::proven()) };
+    let Some(name) = named_level() else { return Ok(Level::proven()) };
     let Some(level) = Level::available().find(|level| name == level.name()) else {
         fail!(
             Config,

@@ -7,41 +7,10 @@ import corten
 import models
 import peer
 import spellings
+from agreement import check, outcome
 from spellings import Graph, fused
 
-pytestmark = pytest.mark.usefixtures("level")
-
-
-def outcome(model, feed, **options):
-    try:
-        return corten.Session(model, log_level="fatal", intra_threads=1, **options).run(feed)
-    except corten.Error as error:
-        return error
-
-
-def assert_agree(ours, theirs):
-    if isinstance(ours, corten.Error) or isinstance(theirs, corten.Error):
-        assert (isinstance(ours, corten.Error), isinstance(theirs, corten.Error)) == (True, True)
-    else:
-        peer.assert_close(ours, theirs)
-
-
-def check(g, *outputs):
-    """Says whether the graph is valid."""
-    model = g.build(*outputs)
-    ours, plain = outcome(model, g.feed), outcome(model, g.feed, optimization_level="disable")
-    try:
-        assert_agree(ours, plain)
-    except AssertionError:
-        # The engine's optimizer gets some near misses wrong, with or without the kernels.
-        assert_agree(ours, outcome(model, g.feed, kernels="engine"))
-    return not isinstance(plain, corten.Error)
-
-
-@pytest.fixture(autouse=True)
-def never_falls_back(caplog):
-    yield
-    assert not [it for it in caplog.get_records("call") if "corten's kernels" in it.getMessage()]
+pytestmark = pytest.mark.usefixtures("level", "never_falls_back")
 
 
 def test_every_spelling_of_an_encoder_is_claimed_whole():
@@ -244,3 +213,16 @@ def test_branches_and_loops_with_weights_from_outside(tmp_path, external):
         ours = corten.Session(source, cache=cache).run(feed)
         peer.assert_close(ours, peer.outputs(model, feed))
         assert fused(source, feed, cache=cache)[0] == ["Linear"] * 4
+
+
+def test_a_product_with_one_hot_rows_is_a_lookup():
+    for seed in range(60):
+        g = Graph(seed)
+        depth, dtype = g.pick(2, 40), g.pick(np.int32, np.int64)
+        ids = g.rng.integers(-2, depth + 2, (*g.pick((5,), (2, 70), (0,)), g.pick(1, 1, depth)))
+        keys = g.pick(np.arange(depth), g.rng.integers(0, depth, depth))
+        g.weights.append(models.weight("keys", keys.reshape(*g.pick((), (1, 1, 1)), depth), dtype))
+        rows = g.Cast(g.commuted("Equal", g.input(ids.astype(dtype)), "keys"), to=1)
+        output = g.Tanh(spellings.linear(g, rows, depth, g.pick(1, 20)))
+        assert check(g, output), seed
+        assert fused(g.build(output), g.feed)[0][-1] == "Lookup", seed

@@ -54,7 +54,7 @@ impl Chain {
         let (about, rank) = (&group.graph.values[value], group.graph.rank(value));
         let is_map = group.rank.is_some();
         // A larger tensor would have the chain repeated for each pixel.
-        let is_pooled = self.terms.first().is_some_and(|it| group.graph.values[it.0].is_pooled);
+        let is_pooled = self.terms.first().is_some_and(|it| group.graph.area(it.0) == 0.0);
         match (self.terms.iter().find(|it| it.0 == value), about.scalar) {
             _ if about.element != element || about.follows_convolution && !is_map => None,
             (Some(&(_, term)), _) => Some(term),
@@ -69,9 +69,7 @@ impl Chain {
                 group.attempt(|group| self.pull(group, value)).or_else(|| group.map(value).map(Term::Input))
             }
             _ if self.is_closed || is_map && element != Element::Float => None,
-            _ if is_map => {
-                (!is_pooled || about.is_pooled || about.is_constant).then(|| group.map(value))?.map(Term::Input)
-            }
+            _ if is_map => (!is_pooled || group.graph.area(value) == 0.0).then(|| group.map(value))?.map(Term::Input),
             _ if self.shuns_tensors && !(about.is_constant && rank <= Some(1)) => None,
             _ => group.slot(value, element).map(Term::Input),
         }
@@ -204,7 +202,7 @@ pub fn alone(group: &mut Group, id: NodeId) -> Option<Kernel> {
     let ours = node.inputs.iter().flatten().copied().filter(is_ours);
     let head = ours
         .filter(|&it| group.rank.is_none() || graph.rank(it) == group.rank)
-        .min_by_key(|&it| graph.values[it].is_pooled)?;
+        .min_by_key(|&it| graph.area(it) == 0.0)?;
     let mut chain = Chain { sample: Some(head), ..Chain::default() }.ending_in(head, Term::Input(group.map(head)?));
     chain.add(group, node)?;
     let (program, _) = chain.grow(group)?;

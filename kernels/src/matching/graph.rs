@@ -32,8 +32,8 @@ pub struct Value {
     pub readers: Vec<NodeId>,
     /// Whether it is a feature map. Those are held in a layout of their own, by the engine too.
     pub follows_convolution: bool,
-    /// Whether it comes from whole pictures' means or maxima alone, and so is likely to be small.
-    pub is_pooled: bool,
+    /// As [`Graph::area`] gives it, for a value that a node makes.
+    pub area: f32,
 }
 
 #[derive(Debug)]
@@ -110,13 +110,18 @@ impl Graph {
             "Transpose" | "Reshape" | "Flatten" | "Squeeze" | "Shape" | "MatMul" | "Gemm" => false,
             op => op.contains("Conv") || inputs().any(|&input| self.values[input].follows_convolution),
         };
-        let is_pooled = node.op.starts_with("Global")
-            || node.op.starts_with("Reduce")
-            || inputs().all(|&input| self.values[input].is_pooled || self.values[input].is_constant);
+        let strides: f32 = node.integers("strides").unwrap_or_default().iter().map(|&it| it.max(1) as f32).product();
+        let area = inputs().map(|&input| self.area(input)).fold(0.0, f32::max)
+            * match &*node.op {
+                op if op.starts_with("Global") || op.starts_with("Reduce") || op == "Shape" => 0.0,
+                "ConvTranspose" => strides,
+                "Resize" => 4.0,
+                _ => strides.recip(),
+            };
         let rank = self.infer_rank(&node);
         for &output in &node.outputs {
             let value = &mut self.values[output];
-            (value.producer, value.follows_convolution, value.is_pooled) = (Some(id), follows_convolution, is_pooled);
+            (value.producer, value.follows_convolution, value.area) = (Some(id), follows_convolution, area.min(1e9));
             value.shape = value.shape.take().or(rank.map(|rank| vec![None; rank]));
         }
         self.nodes.push(node);
@@ -147,6 +152,12 @@ impl Graph {
         }
     }
 
+    /// A guess at a value's pixels, for each of an input's. It is 0 for a constant, and after a pool of whole pictures.
+    pub fn area(&self, value: ValueId) -> f32 {
+        let value = &self.values[value];
+        if value.producer.is_none() && !value.is_constant { 1.0 } else { value.area }
+    }
+
     pub fn rank(&self, value: ValueId) -> Option<usize> {
         self.values[value].shape.as_ref().map(Vec::len)
     }
@@ -158,10 +169,9 @@ impl Graph {
 
     /// Whether neither of two values seems to be broadcast to the other.
     pub fn look_alike(&self, one: ValueId, other: ValueId) -> bool {
-        let (one, other) = (&self.values[one], &self.values[other]);
-        let (Some(sizes), Some(others)) = (&one.shape, &other.shape) else { return false };
+        let (Some(sizes), Some(others)) = (&self.values[one].shape, &self.values[other].shape) else { return false };
         sizes.iter().map(|&size| size == Some(1)).eq(others.iter().map(|&size| size == Some(1)))
-            && one.is_pooled == other.is_pooled
+            && (self.area(one) == 0.0) == (self.area(other) == 0.0)
     }
 
     pub fn is_last_axis(&self, value: ValueId, axis: i64) -> bool {

@@ -30,7 +30,12 @@ pub fn any(group: &mut Group, id: NodeId) -> Option<Kernel> {
 /// MatMul(Cast(Equal(ids, keys)), weights), with one row of constant keys.
 pub fn lookup(group: &mut Group, id: NodeId) -> Option<Kernel> {
     let (graph, node) = (group.graph, &group.graph.nodes[id]);
-    let matrix = node.input(1).filter(|_| node.op == "MatMul")?;
+    // The engine makes a Gemm of a matrix's product and its bias.
+    let is_plain_gemm = node.op == "Gemm"
+        && node.version >= 7
+        && ["transA", "transB"].iter().all(|flag| node.integer(flag).unwrap_or(0) == 0)
+        && ["alpha", "beta"].iter().all(|factor| node.float(factor).unwrap_or(1.0) == 1.0);
+    let matrix = node.input(1).filter(|_| node.op == "MatMul" || is_plain_gemm)?;
     let [depth @ 2..=usize::MAX, 1..=usize::MAX] = graph.weights(matrix)?[..] else { return None };
     let cast = group.take_maker(node.input(0)?, "Cast")?;
     let equal = group.take_maker(cast.input(0)?, "Equal").filter(|equal| equal.version >= 7)?;
@@ -39,7 +44,12 @@ pub fn lookup(group: &mut Group, id: NodeId) -> Option<Kernel> {
     let keys = sides.find(|&side| graph.values[side].is_constant && graph.sizes(side).is_some_and(is_row))?;
     let element = Some(graph.values[keys].element).filter(|it| matches!(it, Element::Int32 | Element::Int64))?;
     let (ids, keys) = (group.slot(equal.beside(keys)?, element)?, group.slot(keys, element)?);
-    let (weights, (tail, _)) = (group.slot(matrix, Element::Float)?, Chain::after(node.outputs[0]).grow(group)?);
+    let (weights, mut chain, mut result) = (group.slot(matrix, Element::Float)?, Chain::default(), Term::Head);
+    if let Some(addend) = node.input(2) {
+        let addend = chain.term(group, addend, Element::Float)?;
+        result = chain.sketch.call(Function::Add, &[result, addend]);
+    }
+    let (tail, _) = chain.ending_in(node.outputs[0], result).grow(group)?;
     Some(Kernel::Lookup(Lookup { ids, keys, weights, tail }))
 }
 

@@ -15,6 +15,9 @@ mod moves;
 mod norm;
 mod turning;
 mod window;
+mod worth;
+
+use std::cmp::Reverse;
 
 use graph::{Graph, NodeId};
 pub use group::{Form, Input, Plan};
@@ -55,11 +58,11 @@ pub fn plans(graph: &Graph, target: Target) -> Vec<Plan> {
     matchers.into_iter().for_each(|matcher| claims.try_everywhere(matcher));
     claims.add_maps();
     claims.try_everywhere(chain::alone);
+    claims.keep_affordable();
+    claims.settle_maps();
     if !pay(graph, &claims.plans) {
         return Vec::new();
     }
-    claims.keep_affordable();
-    claims.settle_maps();
     claims.plans
 }
 
@@ -93,17 +96,14 @@ impl Claims<'_> {
         }
     }
 
-    /// The engine walks the whole graph for each group that it fuses. This keeps the groups with the most weights, and
+    /// The engine walks the whole graph for each group that it fuses. This keeps the groups with the most weights or pixels, and
     /// as many as leave the time of a load in proportion to the model: a step takes about as long as loading 64 weights.
     fn keep_affordable(&mut self) {
         const FREE_STEPS: usize = 500_000;
-        /// The engine's own passes take longer than this many walks.
-        const FREE_GROUPS: usize = 128;
         let weights = |plan: &Plan| plan.weights(self.graph);
-        let most =
-            (FREE_STEPS + self.plans.iter().map(weights).sum::<usize>() / 64) / self.graph.nodes.len() + FREE_GROUPS;
+        let most = (FREE_STEPS + self.plans.iter().map(weights).sum::<usize>() / 64) / self.graph.nodes.len();
         if self.plans.len() > most {
-            self.plans.sort_by_cached_key(|plan| std::cmp::Reverse(weights(plan)));
+            self.plans.sort_by_cached_key(|plan| Reverse((weights(plan), self.graph.area(plan.output).to_bits())));
             self.plans.split_off(most).iter().for_each(|plan| self.mark(plan, false));
         }
     }

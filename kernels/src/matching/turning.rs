@@ -5,6 +5,7 @@ use super::{
     graph::{Graph, ValueId},
     group::{Form, Group, Plan},
     maps, moves, norm,
+    worth::worth,
 };
 use crate::ops::{Kernel, Map, Source, Turned};
 
@@ -65,6 +66,32 @@ impl Claims<'_> {
         }
         plans.iter_mut().for_each(|plan| self.add_exit(plan));
         self.plans = plans;
+        if !self.target.is_forced {
+            self.drop_losing_regions();
+        }
+    }
+
+    /// A region is the groups that pass turned maps among them. The engine keeps one that would not win its turning back.
+    fn drop_losing_regions(&mut self) {
+        let (graph, mut leaders) = (self.graph, Vec::from_iter(0..self.graph.values.len()));
+        let leader = |leaders: &mut [ValueId], mut value: ValueId| {
+            while leaders[value] != value {
+                (leaders[value], value) = (leaders[leaders[value]], leaders[value]);
+            }
+            value
+        };
+        for plan in &self.plans {
+            let Kernel::Turned(turned) = &plan.kernel else { continue };
+            for map in turned.maps.iter().filter(|map| map.is_held_turned) {
+                let [one, other] = [plan.output, plan.inputs[map.source.slot].value].map(|it| leader(&mut leaders, it));
+                leaders[one] = other;
+            }
+        }
+        let mut worths = vec![0.0; leaders.len()];
+        self.plans
+            .iter()
+            .for_each(|plan| worths[leader(&mut leaders, plan.output)] += worth(graph, plan, self.target.level));
+        self.plans.retain(|plan| worths[leader(&mut leaders, plan.output)] >= 0.0);
     }
 
     /// A result that is to be turned back takes the moves after it along. They may undo the need.

@@ -66,48 +66,62 @@ pub(super) unsafe fn copy_runs<S: Simd>(
 /// `out` has those rows, and nothing else uses them.
 pub unsafe fn copy(level: Level, matrix: &Matrix, out: *mut f32, pitch: usize) {
     let Matrix { data, rows, columns, row_stride, column_stride } = *matrix;
-    if rows == 0 || columns == 0 {
-        return;
+    if rows > 0 && columns > 0 {
+        assert!((rows - 1) * row_stride + (columns - 1) * column_stride < data.len());
+        // SAFETY: one side has just been checked, and the caller promised the other.
+        vectorized!(level, simd => unsafe { copy_with(simd, *matrix, out, pitch) })
     }
-    assert!((rows - 1) * row_stride + (columns - 1) * column_stride < data.len());
+}
+
+/// # Safety
+/// Both sides have the matrix's rows and columns, of which there are some.
+#[inline(always)]
+unsafe fn copy_with<S: Simd>(simd: S, matrix: Matrix, out: *mut f32, pitch: usize) {
+    let Matrix { data, rows, columns, row_stride, column_stride } = matrix;
     let from = |row: usize, column: usize| data.as_ptr().wrapping_add(row * row_stride + column * column_stride);
     let to = |row: usize, column: usize| out.wrapping_add(row * pitch + column);
-    // SAFETY: every place is within the rows and columns, which have been checked on one side and promised on the other.
+    // SAFETY: every place is within the rows and columns.
     unsafe {
         if column_stride == 1 {
-            vectorized!(level, simd => copy_runs(simd, (data.as_ptr(), row_stride), (out, pitch), [rows, columns]))
+            copy_runs(simd, (data.as_ptr(), row_stride), (out, pitch), [rows, columns]);
         } else if row_stride == 1 && rows >= 4 && columns >= 4 {
             // A band uses up each line that it reads. The last square of a side overlaps the one before.
-            vectorized!(level, simd => for band in (0..rows).step_by(CACHE_LINE) {
-                for left in (0..columns).step_by(4).map(|left| left.min(columns - 4)) {
-                    for top in (band..rows.min(band + CACHE_LINE)).step_by(4).map(|top| top.min(rows - 4)) {
-                        let mut square = [f32x4::splat(simd, 0.0); 4];
-                        for (column, vector) in square.iter_mut().enumerate() {
-                            *vector = from(top, left + column).cast::<[f32; 4]>().read().simd_into(simd);
-                        }
-                        for (row, vector) in transposed(square).into_iter().enumerate() {
-                            to(top + row, left).cast::<[f32; 4]>().write(vector.into());
-                        }
+            for band in (0..rows).step_by(CACHE_LINE) {
+                for left in (0..columns.div_ceil(4)).map(|square| (4 * square).min(columns - 4)) {
+                    let sources = [0, 1, 2, 3].map(|column| from(0, left + column));
+                    for top in (0..(rows - band).min(CACHE_LINE).div_ceil(4)).map(|it| (band + 4 * it).min(rows - 4)) {
+                        copy_square(simd, sources.map(|source| source.add(top)), to(top, left), pitch);
                     }
                 }
-            })
-        } else if row_stride == 1 && rows > 4 && columns > 1 && columns == pitch {
-            // With two columns or three, each row's spare lanes fall on the next, which is written after it.
-            let whole = (rows - 1) / 4 * 4;
-            vectorized!(level, simd => for top in (0..whole / 4).map(|square| 4 * square) {
-                let mut square = [f32x4::splat(simd, 0.0); 4];
-                for (column, vector) in square.iter_mut().enumerate().take(3) {
-                    *vector = from(top, column.min(columns - 1)).cast::<[f32; 4]>().read().simd_into(simd);
-                }
-                for (row, vector) in transposed(square).into_iter().enumerate() {
-                    to(top + row, 0).cast::<[f32; 4]>().write(vector.into());
-                }
-            });
-            (whole..rows).for_each(|row| (0..columns).for_each(|column| *to(row, column) = *from(row, column)));
-        } else if rows > columns {
-            (0..columns).for_each(|column| (0..rows).for_each(|row| *to(row, column) = *from(row, column)));
+            }
         } else {
-            (0..rows).for_each(|row| (0..columns).for_each(|column| *to(row, column) = *from(row, column)));
+            // With two columns or three, a square's spare lanes fall on the next row, which is written after it.
+            let is_narrow = row_stride == 1 && (2..4).contains(&columns) && columns == pitch;
+            let done = if is_narrow { (rows - 1) / 4 * 4 } else { 0 };
+            for top in (0..done / 4).map(|square| 4 * square) {
+                copy_square(simd, [0, 1, columns - 1, 0].map(|column| from(top, column)), to(top, 0), pitch);
+            }
+            if rows - done > columns {
+                (0..columns).for_each(|column| (done..rows).for_each(|row| *to(row, column) = *from(row, column)));
+            } else {
+                (done..rows).for_each(|row| (0..columns).for_each(|column| *to(row, column) = *from(row, column)));
+            }
+        }
+    }
+}
+
+/// # Safety
+/// Each column has four floats, and `out` has room for four in each of four rows.
+#[inline(always)]
+unsafe fn copy_square<S: Simd>(simd: S, columns: [*const f32; 4], out: *mut f32, pitch: usize) {
+    let mut square = [f32x4::splat(simd, 0.0); 4];
+    // SAFETY: as the caller promised.
+    unsafe {
+        for (vector, column) in square.iter_mut().zip(columns) {
+            *vector = column.cast::<[f32; 4]>().read().simd_into(simd);
+        }
+        for (row, vector) in transposed(square).into_iter().enumerate() {
+            out.add(row * pitch).cast::<[f32; 4]>().write(vector.into());
         }
     }
 }

@@ -41,7 +41,7 @@ fn product(packing: &Packing, left: &[f32], count: usize, right: &Matrix, bias: 
     let (rows, mut out) = (Rows { words: &words, count, stride: packing.row_len() }, vec![f32::NAN; count * pitch]);
     let columns = Columns::packed(packing, &panels, 0..right.columns);
     // SAFETY: `out` has those rows of whole panels.
-    unsafe { multiply_into(packing, rows, columns, bias, (out.as_mut_ptr(), pitch), &mut []) };
+    unsafe { multiply_into(packing, rows, columns, Finish { bias, limits: None }, (out.as_mut_ptr(), pitch), &mut []) };
     out.chunks(pitch).flat_map(|row| &row[..right.columns]).copied().collect()
 }
 
@@ -122,12 +122,13 @@ fn functions_are_within_a_few_units_in_the_last_place() {
     type Reference = fn(f64) -> f64;
     let rng = &mut Rng::with_seed(3);
     let xs: Vec<f32> = (0..6000).map(|at| (2.0 * rng.f32() - 1.0) * [0.01, 4.0, 12.0][at % 3]).chain(SPECIAL).collect();
-    let references: [(Function, Reference); 6] = [
+    let references: [(Function, Reference); 7] = [
         (Function::Abs, f64::abs),
         (Function::Sqrt, f64::sqrt),
         (Function::Erf, erf),
         (Function::Tanh, f64::tanh),
         (Function::Sigmoid, |x| 1.0 / (1.0 + (-x).exp())),
+        (Function::Swish, |x| x / (1.0 + (-x).exp())),
         (Function::Gelu, |x| 0.5 * x * (1.0 + erf(x / 2f64.sqrt()))),
     ];
     for (level, (function, reference)) in Level::available().flat_map(|level| references.map(|it| (level, it))) {
@@ -157,6 +158,25 @@ fn the_larger_and_the_smaller_keep_nan_from_either_side() {
                 true => assert!(larger[at].is_nan() && smaller[at].is_nan()),
                 false => assert_eq!((larger[at], smaller[at]), (a[at].max(b[at]), a[at].min(b[at]))),
             }
+        }
+    }
+}
+
+#[test]
+fn clamps_and_gates_keep_nan() {
+    type Reference = fn(f32) -> f32;
+    let xs: Vec<f32> = [-7.0, -1.0, 0.25, 7.0].into_iter().chain(SPECIAL).collect();
+    let references: [(Function, Reference); 4] = [
+        (Function::Clamp, |x| x.clamp(0.25, 0.5)),
+        (Function::Leaky, |x| if x < 0.0 { x * 0.25 } else { x }),
+        (Function::Ramp, |x| (x * 0.25 + 0.5).clamp(0.0, 1.0)),
+        (Function::Gate, |x| x * (x * 0.25 + 0.5).clamp(0.0, 1.0)),
+    ];
+    for (level, (function, reference)) in Level::available().flat_map(|level| references.map(|it| (level, it))) {
+        for (&x, got) in
+            xs.iter().zip(applied(level, function, [xs.clone(), vec![0.25; xs.len()], vec![0.5; xs.len()]]))
+        {
+            assert!(got == reference(x) || got.is_nan() && reference(x).is_nan(), "{function:?}({x}) is {got}");
         }
     }
 }

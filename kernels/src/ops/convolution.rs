@@ -26,6 +26,10 @@ pub struct Convolution {
 }
 
 impl Convolution {
+    pub fn is_pointwise(&self) -> bool {
+        self.groups == 1 && self.window.axes == [Axis::POINT; 2]
+    }
+
     pub fn run(&self, context: &Context) -> Result<()> {
         let (input, last) = (&context.inputs[self.input], &self.layers.last);
         check_channels(input, self.channels)?;
@@ -33,7 +37,7 @@ impl Convolution {
         map::with_tail(context, &shape, self.groups * last.width, &last.tail, |tail, out| match &self.winograd {
             Some(winograd) if winograd.suits(&pictures) => winograd.run(context, &pictures, last, tail, out),
             _ if self.groups > 1 => self.run_groups(context, &pictures, tail, out),
-            _ if self.window.axes == [Axis::POINT; 2] => {
+            _ if self.is_pointwise() => {
                 let rows = Rows { words: pictures.data, count: pictures.outputs(), stride: self.channels };
                 self.layers.multiply(context, Left::Rows(rows), tail, out)
             }

@@ -27,7 +27,7 @@ pub enum Padding {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Rounding {
     Dropped,
-    /// The engine's pools keep it if it is the only one.
+    /// The engine's pools keep it if it is the only one, and take all the rest of it for padding.
     KeptIfAlone,
     Kept,
 }
@@ -85,6 +85,9 @@ impl Window {
                 last + isize::from(last * step < (inputs + pads[0]) as isize)
             }
         };
+        if self.rounding == Rounding::KeptIfAlone && room < 0 {
+            pads[1] += room.unsigned_abs();
+        }
         let (outputs, pads) = (outputs.try_into().ok()?, pads.map(|pad| pad as isize));
         Some(Sweep { inputs, outputs, taps, stride, dilation, pads })
     }
