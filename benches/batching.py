@@ -215,7 +215,7 @@ def streams(count: int = 200, steps: int = 25) -> None:
     heading("200 silero streams, in chunks", "", *RATE_COLUMNS)
     rates = {name: Figure(count * steps / it.median, it.spread) for name, it in figures.items()}
     for which in (max(list(peers)[:2], key=lambda name: rates[name].median), "a thread a core"):
-        speed = verdict(rates[""].median / rates[which].median, 2)
+        speed = verdict(rates[""].median / rates[which].median, 3)
         row("silero", rates[""].show(), f"{first:,.0f}", rates[which].show(), which, *speed)
 
 

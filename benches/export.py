@@ -34,7 +34,7 @@ CAPTURED = {
     "roberta": ("FacebookAI/roberta-base", 23),
     "dinov2": ("facebook/dinov2-small", 20),
 }
-# Untrained, which serves for timing: the library that has each, and whether the newer exporter writes it.
+# Untrained, which serves for timing: what makes each, and whether the newer exporter writes it.
 UNTRAINED = {
     "resnet18": (torchvision.models.get_model, True),
     "mobilenet_v3_large": (torchvision.models.get_model, True),

@@ -1,4 +1,4 @@
-"""The transformers that are timed, and inputs for them. `export.py` makes most of the files."""
+"""The models that are timed, and inputs for them. `export.py` makes most of the files."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,12 +24,17 @@ class Case:
     """Tokens in a decoder's cache."""
     prefill: str = ""
     """The file that fills that cache, if it is another."""
+    picture: tuple[int, int] = (224, 224)
 
     @property
     def path(self) -> Path:
         return FOLDER / self.file if "/" in self.file else real_models.path(self.file)
 
     def inputs(self) -> Inputs:
+        if self.file.startswith("Piper"):
+            return real_models.phonemes(self.length)
+        if self.file in real_models.IN_WHEELS:
+            return real_models.inputs(self.file)
         rng = np.random.default_rng(0)
         graph = onnx.load(self.path, load_external_data=False).graph
         whole = (self.rows, self.past + self.length)
@@ -40,7 +45,7 @@ class Case:
             "position_ids": np.tile(np.arange(whole[1]), (self.rows, 1))[:, self.past :],
         }
         noisy = {
-            "pixel_values": (3, 224, 224),
+            "pixel_values": (3, *self.picture),
             "input_features": (80, 3000),
             "encoder_hidden_states": (1500, 384),
             "input_values": (self.length,),
@@ -83,3 +88,32 @@ OTHERS = {
     "RoBERTa, opset 23, 1 x 300": Case("roberta/model.onnx", 1, 300),
     "DINOv2 small, new exporter": Case("dinov2/model.onnx"),
 }
+
+CONVOLUTIONAL = {
+    **{name: Case(name) for name in real_models.IN_WHEELS if "OCR" in name},
+    "ResNet-18": Case("resnet18/model.onnx"),
+    "ResNet-50": Case("resnet50/model.onnx"),
+    "MobileNetV3": Case("mobilenet_v3_large/model.onnx"),
+    "Piper, 60 phonemes": Case("Piper", length=60),
+    "silero": Case("silero"),
+    "magika": Case("magika"),
+}
+OTHER_NETWORKS = {
+    f"{name}, {rows} x {height} x {width}": Case(
+        f"{folder}/model.onnx", rows, picture=(height, width)
+    )
+    for name, folder in {
+        "EfficientNet-B0": "efficientnet_b0",
+        "MobileNetV2": "mobilenet_v2",
+        "DenseNet-121": "densenet121",
+        "ShuffleNetV2": "shufflenet_v2_x1_0",
+        "SqueezeNet": "squeezenet1_1",
+        "RegNetY-800MF": "regnet_y_800mf",
+        "ConvNeXt Atto": "convnext_atto",
+        "Inception v3": "inception_v3",
+        "GhostNet": "ghostnet_100",
+        "HRNet-W18 small": "hrnet_w18_small",
+    }.items()
+    # HRNet adds maps of several scales, so its sizes are multiples of 32.
+    for rows, height, width in [(1, 224, 224), (8, 96, 160) if "HR" in name else (8, 97, 141)]
+} | {"Piper, another voice, 37 phonemes": Case("Piper high", length=37)}

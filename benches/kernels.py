@@ -1,144 +1,16 @@
-"""Transformers at each precision, against the engine, OpenVINO and `quantize_dynamic`."""
+"""Transformers at each precision, against their targets."""
 
-import functools
-import json
 import logging
-import math
-import os
 import statistics
-import subprocess
-import tempfile
-from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
-import numpy as np
 import onnx
 
 import corten
 import peer
 import real_models
-from exported import DECODING, FOLDER, OTHERS, TARGETED, Case, Inputs
-from harness import (
-    ROUNDS,
-    SPEED_COLUMNS,
-    Figure,
-    built,
-    heading,
-    per_call,
-    race,
-    row,
-    verdict,
-    versus,
-)
-
-PRECISIONS = ("highest", "high", "medium")
-RIVALS = {"highest": "OpenVINO f32", "high": "OpenVINO bf16", "medium": "quantize_dynamic"}
-Run = Callable[[], np.ndarray]
-
-
-@dataclass(frozen=True)
-class Result:
-    times: dict[str, Figure]
-    errors: dict[str, float]
-    operations: int
-
-    def speed_up(self, name: str, over: str = "onnxruntime") -> float:
-        return self.times[over].median / self.times[name].median
-
-    def cell(self, name: str) -> str:
-        if name not in self.times:
-            return "none"
-        return f"{self.speed_up(name):.2f} ±{self.times[name].spread:.0%} ({self.errors[name]:.0e})"
-
-
-def operations(path: Path, inputs: Inputs) -> int:
-    """The multiplications and additions in a run's products, from the shapes in a profile."""
-    options, total = peer.onnxruntime.SessionOptions(), 0
-    options.graph_optimization_level = peer.onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
-    with tempfile.TemporaryDirectory() as folder:
-        options.enable_profiling, options.profile_file_prefix = True, f"{folder}/run"
-        session = peer.onnxruntime.InferenceSession(str(path), options)
-        session.run(None, inputs)
-        events = json.loads(Path(session.end_profiling()).read_text())
-    for node in (event["args"] for event in events if "output_type_shape" in event.get("args", {})):
-        given, made = (
-            [shape for typed in node[side] for shape in typed.values()]
-            for side in ("input_type_shape", "output_type_shape")
-        )
-        match node["op_name"]:
-            case "MatMul" | "Gemm":
-                total += 2 * math.prod(made[0]) * given[0][-1]
-            case "Conv":
-                total += 2 * math.prod(made[0]) * math.prod(given[1][1:])
-            case "Attention":
-                total += 4 * math.prod(made[0]) * given[1][2]
-    return total
-
-
-def engine(path: bytes | Path, inputs: Inputs) -> Run:
-    """`onnxruntime` at its best thread count."""
-    runs = [
-        lambda session=session: session.run(None, inputs)[0]
-        for session in (peer.session(path), peer.session(path, threads=1))
-    ]
-    times = race({str(at): per_call(run, least=1) for at, run in enumerate(runs)}, 2)
-    return runs[int(min(times, key=lambda at: times[at].median))]
-
-
-def quantized(path: Path) -> Path:
-    from onnxruntime.quantization import quantize_dynamic
-
-    copy = FOLDER / "quantized" / f"{path.parent.name}-{path.name}"
-    if not copy.exists():
-        copy.parent.mkdir(exist_ok=True)
-        # Its integer convolution is far slower than the float one, so users leave that out.
-        kinds = ["MatMul", "Gemm", "Gather"]
-        quantize_dynamic(path, copy, per_channel=True, op_types_to_quantize=kinds)
-    return copy
-
-
-def openvino(path: Path, inputs: Inputs) -> dict[str, Run]:
-    core, runs = peer.openvino().Core(), {}
-    has_bfloat16 = "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
-    for numbers in ("f32", "bf16") if has_bfloat16 else ("f32",):
-        settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": numbers}
-        request = core.compile_model(core.read_model(path), "CPU", settings).create_infer_request()
-        runs[f"OpenVINO {numbers}"] = lambda request=request: request.infer(inputs)[0]
-    return runs
-
-
-def first_output(session: Any, inputs: Inputs) -> np.ndarray:
-    return next(iter(session.run(inputs).values()))
-
-
-def measure(case: Case, with_rivals: bool) -> Result:
-    path, inputs = case.path, case.inputs()
-    runs = {"onnxruntime": engine(path, inputs)}
-    for precision in PRECISIONS:
-        session = corten.Session(path, precision=precision)
-        runs[precision] = functools.partial(first_output, session, inputs)
-    if with_rivals:
-        runs |= openvino(path, inputs) | {"quantize_dynamic": engine(quantized(path), inputs)}
-    expected = runs["onnxruntime"]()
-    errors = {name: peer.relative_error(run(), expected) for name, run in runs.items()}
-    assert errors["highest"] < 1e-4, errors
-    times = race({name: per_call(run, least=1) for name, run in runs.items()}, 2 * ROUNDS)
-    return Result(times, errors, operations(path, inputs))
-
-
-def table(title: str, cases: dict[str, Case], peak: float, with_rivals: bool) -> list[Result]:
-    names = [it for ours in PRECISIONS for it in (ours, RIVALS[ours])[: 1 + with_rivals]]
-    heading(title, "speed-up (error)", "onnxruntime, ms", "limit", "share of peak", *names)
-    results = []
-    for name, case in cases.items():
-        results.append(result := measure(case, with_rivals))
-        least, times = result.operations / peak, result.times
-        limit, share = times["onnxruntime"].median / least, least / times["highest"].median
-        cells = times["onnxruntime"].show(1e3), f"{limit:.2f}", f"{share:.0%}"
-        row(name, *cells, *map(result.cell, names))
-    return results
+from exported import DECODING, OTHERS, TARGETED
+from harness import SPEED_COLUMNS, heading, per_call, row, verdict, versus
+from speedups import RIVALS, Result, engine, first_output, table
 
 
 def targets(results: list[Result], decoding: Result) -> None:
@@ -183,14 +55,10 @@ def left_alone() -> None:
 
 def main() -> None:
     logging.disable(logging.WARNING)  # `quantize_dynamic` gives advice for every model.
-    cores = len(os.sched_getaffinity(0))
-    peak = cores * float(subprocess.check_output(built("peak")))
-    print(f"\nThe peak of {cores} cores is {peak / 1e9:.0f} GFLOP/s in float32.")
-    print("The kernels' level is", corten._corten.kernel_level(), "by default.")
     cases = TARGETED | {"distilgpt2, a step": DECODING}
-    *results, decoding = table("Transformers", cases, peak, with_rivals=True)
+    *results, decoding = table("Transformers", cases, [*RIVALS.values()])
     targets(results, decoding)
-    table("Transformers that the kernels were not tuned on", OTHERS, peak, with_rivals=False)
+    table("Transformers that the kernels were not tuned on", OTHERS)
     left_alone()
 
 

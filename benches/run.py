@@ -10,6 +10,7 @@ from pathlib import Path
 
 SUITES = [
     "kernels",
+    "convolutions",
     "calls",
     "interfaces",
     "sweep",

@@ -76,7 +76,7 @@ def main() -> None:
     calls = both(real_models.path("silero"), real_models.inputs("silero"))
     live = {name: functools.partial(share_of_a_core, call) for name, call in calls.items()}
     ours, theirs = race(live, 5).values()
-    share = verdict(100 * ours.median, 5, at_most=True)
+    share = verdict(100 * ours.median, 2, at_most=True)
     row("a live silero stream, % of a core", ours.show(100), theirs.show(100), *share)
     ours, theirs = race({name: per_call(call) for name, call in calls.items()}).values()
     speed = verdict(theirs.median / ours.median, 1)

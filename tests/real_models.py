@@ -26,6 +26,8 @@ ON_THE_HUB = {
     "Piper": ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
 }
 NAMES = [*ON_THE_HUB, *IN_WHEELS]
+# Only a benchmark needs this one.
+ON_THE_HUB["Piper high"] = ("rhasspy/piper-voices", "en/en_GB/cori/high/en_GB-cori-high.onnx")
 PAD = {"input_ids": 0, "attention_mask": 0, "token_type_ids": 0}
 SILERO = {"axes": {"state": 1, "stateN": 1, "sr": None}, "state": {"stateN": "state"}}
 
@@ -69,6 +71,12 @@ def tokens(length, rows=1, seed=0):
     }
 
 
+def phonemes(length):
+    """For Piper. With no noise, its random operators change nothing."""
+    ids, scales = np.random.default_rng(0).integers(1, 100, (1, length)), np.array([0, 1, 0], "f4")
+    return {"input": ids, "input_lengths": np.array([length]), "scales": scales}
+
+
 def inputs(name):
     rng = np.random.default_rng(0)
 
@@ -82,13 +90,7 @@ def inputs(name):
             state = np.zeros((2, 1, 128), np.float32)
             return {"input": noise(1, 576), "state": state, "sr": np.array(16000)}
         case "Piper":
-            # With no noise, its random operators change nothing.
-            scales = np.array([0, 1, 0], np.float32)
-            return {
-                "input": rng.integers(1, 100, (1, 20)),
-                "input_lengths": np.array([20]),
-                "scales": scales,
-            }
+            return phonemes(20)
         case "magika":
             return {"bytes": rng.integers(0, 256, (1, 2048), np.int32)}
         case "PP-OCR detection":

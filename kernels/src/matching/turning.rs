@@ -1,5 +1,7 @@
 //! Finds the groups that work on feature maps, and decides which maps stay turned between them.
 
+use std::collections::BTreeMap;
+
 use super::{
     Claims, MOVES, Matcher, chain, convolution,
     graph::{Graph, ValueId},
@@ -67,12 +69,14 @@ impl Claims<'_> {
         plans.iter_mut().for_each(|plan| self.add_exit(plan));
         self.plans = plans;
         if !self.target.is_forced {
-            self.drop_losing_regions();
+            self.keep_best_regions();
         }
     }
 
-    /// A region is the groups that pass turned maps among them. The engine keeps one that would not win its turning back.
-    fn drop_losing_regions(&mut self) {
+    /// A region is the groups that pass turned maps among them. The engine keeps one that would not win its turning
+    /// back. In a large graph, it also keeps those that would do the least for what their groups add to a load.
+    fn keep_best_regions(&mut self) {
+        const FREE_STEPS: usize = 200_000;
         let (graph, mut leaders) = (self.graph, Vec::from_iter(0..self.graph.values.len()));
         let leader = |leaders: &mut [ValueId], mut value: ValueId| {
             while leaders[value] != value {
@@ -87,11 +91,24 @@ impl Claims<'_> {
                 leaders[one] = other;
             }
         }
-        let mut worths = vec![0.0; leaders.len()];
-        self.plans
-            .iter()
-            .for_each(|plan| worths[leader(&mut leaders, plan.output)] += worth(graph, plan, self.target.level));
-        self.plans.retain(|plan| worths[leader(&mut leaders, plan.output)] >= 0.0);
+        let mut regions = BTreeMap::<ValueId, (f32, usize)>::new();
+        for plan in self.plans.iter().filter(|plan| plan.is_turned()) {
+            let region = regions.entry(leader(&mut leaders, plan.output)).or_default();
+            *region = (region.0 + worth(graph, plan, self.target.level), region.1 + 1);
+        }
+        let mut best: Vec<_> =
+            regions.iter().map(|(&id, &(worth, groups))| (worth / groups as f32, groups, id)).collect();
+        best.sort_by(|one, other| other.0.total_cmp(&one.0));
+        let weights: usize = self.plans.iter().map(|plan| plan.weights(graph)).sum();
+        let (most, mut kept) = ((FREE_STEPS + weights / 128) / graph.nodes.len(), 0);
+        for (worth, groups, id) in best {
+            if worth >= 0.0 && (kept == 0 || kept + groups <= most) {
+                kept += groups;
+            } else {
+                regions.remove(&id);
+            }
+        }
+        self.plans.retain(|plan| !plan.is_turned() || regions.contains_key(&leader(&mut leaders, plan.output)));
     }
 
     /// A result that is to be turned back takes the moves after it along. They may undo the need.
