@@ -71,6 +71,11 @@ def tokens(length, rows=1, seed=0):
     }
 
 
+def rounding(name):
+    """How far corten's kernels may be from the engine's. Two of the models magnify any rounding."""
+    return 2e-4 if name in ("Piper", "PP-OCR detection") else 2e-5
+
+
 def phonemes(length):
     """For Piper. With no noise, its random operators change nothing."""
     ids, scales = np.random.default_rng(0).integers(1, 100, (1, length)), np.array([0, 1, 0], "f4")

@@ -2,7 +2,7 @@ use std::{path::PathBuf, sync::Arc};
 
 use pyo3::{
     prelude::*,
-    types::{PyBytes, PyDict, PyList, PyTuple, PyType},
+    types::{PyDict, PyList, PyTuple, PyType},
 };
 
 use super::{
@@ -319,7 +319,7 @@ impl PySession {
         enter(py, || {
             let model = core.model()?;
             let digest = detach(py, || model.digest())?;
-            let content = detach(py, || model.bytes())?.map(|bytes| PyBytes::new(py, &bytes));
+            let content = detach(py, || model.bytes())?.map(|bytes| super::source::copied(py, &bytes)).transpose()?;
             let options = session_keywords(py, &core.options().for_a_copy())?;
             let state = (model.path().map(|path| path.as_os_str()), content, digest, options);
             Ok((this.get_type().getattr("_restore")?, state.into_pyobject(py)?))

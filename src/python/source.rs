@@ -39,7 +39,15 @@ pub fn any(source: &Bound<'_, PyAny>) -> PyResult<Source> {
 #[pyfunction]
 pub fn model_bytes<'py>(session: &Bound<'py, PySession>) -> PyResult<Option<Bound<'py, PyBytes>>> {
     let (py, core) = (session.py(), &session.get().core);
-    enter(py, || Ok(detach(py, || core.model()?.bytes())?.map(|bytes| PyBytes::new(py, &bytes))))
+    enter(py, || Ok(detach(py, || core.model()?.bytes())?.map(|bytes| copied(py, &bytes)).transpose()?))
+}
+
+/// `PyBytes::new` panics when there is no memory for the copy.
+pub fn copied<'py>(py: Python<'py>, bytes: &[u8]) -> PyResult<Bound<'py, PyBytes>> {
+    PyBytes::new_with(py, bytes.len(), |room| {
+        room.copy_from_slice(bytes);
+        Ok(())
+    })
 }
 
 /// Fetch a model and its external weights into the cache, unless they are there, and return the model's path.

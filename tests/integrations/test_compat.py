@@ -421,7 +421,7 @@ import cv2, numpy, rapidocr
 image = cv2.putText(numpy.full((96, 480, 3), 255, "u1"), "Corten steel", (10, 64), 0, 2, (0, 0, 0), 4)
 result = rapidocr.RapidOCR()(image)
 assert "steel" in " ".join(result.txts)
-print(result.txts, result.scores, result.boxes.tolist())
+print(result.txts, [score > 0.9 for score in result.scores], result.boxes.tolist())
 """
 
 

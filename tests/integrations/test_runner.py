@@ -28,7 +28,8 @@ def test_the_ocr_models_give_the_peers_outputs(name):
     path, inputs = real_models.path(name), real_models.inputs(name)
     runner = corten.Runner(path.parent, path.stem)
     for x in (inputs["x"], [inputs["x"]]):
-        peer.assert_close(runner(x=x), list(peer.outputs(path, inputs).values()))
+        expected = list(peer.outputs(path, inputs).values())
+        peer.assert_same(runner(x=x), expected, real_models.rounding(name))
 
 
 def test_inputs_go_in_alphabetical_order_with_capitals_first(folder):

@@ -36,20 +36,22 @@ def test_random_networks():
 
 
 @pytest.mark.parametrize(
-    ("name", "heavy", "most_error"),
+    ("name", "heavy"),
     [
-        ("PP-OCR detection", {"Conv", "ConvTranspose", "Resize", "Concat", "Mul", "Add"}, 1e-4),
-        ("PP-OCR recognition", {"Conv", "MatMul", "Erf", "AveragePool"}, 2e-5),
-        ("PP-OCR direction", {"Conv", "Clip", "Mul", "MaxPool", "GlobalAveragePool"}, 2e-5),
-        ("Piper", {"Conv", "ConvTranspose", "LeakyRelu"}, 1e-4),
-        ("silero", {"Conv", "Gemm", "Tanh"}, 2e-5),
-        ("magika", {"Conv", "MatMul", "Tanh", "Transpose", "GlobalMaxPool"}, 2e-5),
+        ("PP-OCR detection", {"Conv", "ConvTranspose", "Resize", "Concat", "Mul", "Add"}),
+        ("PP-OCR recognition", {"Conv", "MatMul", "Erf", "AveragePool"}),
+        ("PP-OCR direction", {"Conv", "Clip", "Mul", "MaxPool", "GlobalAveragePool"}),
+        ("Piper", {"Conv", "ConvTranspose", "LeakyRelu"}),
+        ("silero", {"Conv", "Gemm", "Tanh"}),
+        ("magika", {"Conv", "MatMul", "Tanh", "Transpose", "GlobalMaxPool"}),
     ],
 )
-def test_real_models_are_claimed_and_right(name, heavy, most_error):
+def test_real_models_are_claimed_and_right(name, heavy):
     path, feed = real_models.path(name), real_models.inputs(name)
     ours, theirs = corten.Session(path).run(feed), peer.outputs(path, feed)
-    assert max(peer.relative_error(ours[it], theirs[it]) for it in theirs) < most_error
+    assert max(peer.relative_error(ours[it], theirs[it]) for it in theirs) < real_models.rounding(
+        name
+    )
     assert not fused(path, feed)[1] & {*heavy, "FusedConv", "ReorderInput"}
 
 

@@ -58,7 +58,7 @@ def test_real_models_are_the_same_from_the_cache(name, cache, caplog):
         plain.metadata,
     )
     peer.assert_same(cached.run(inputs), plain.run(inputs))
-    peer.assert_close(plain.run(inputs), peer.outputs(source, inputs))
+    peer.assert_same(plain.run(inputs), peer.outputs(source, inputs), real_models.rounding(name))
     assert "without the cache" not in caplog.text
 
 

@@ -204,7 +204,7 @@ def test_real_models_give_the_peers_outputs(name):
     session, expected = corten.Session(path), peer.outputs(path, inputs)
     exact = corten.Session(path, kernels="engine")
     for _ in range(3):
-        peer.assert_close(session.run(inputs), expected)
+        peer.assert_same(session.run(inputs), expected, real_models.rounding(name))
         peer.assert_same(exact.run(inputs), expected)
 
 

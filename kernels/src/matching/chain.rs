@@ -43,6 +43,13 @@ impl Chain {
         Self::default().ending_in(value, Term::Head)
     }
 
+    /// Takes the elementwise nodes that make a map for one reader, if there are any.
+    pub fn leading_to(group: &mut Group, value: ValueId) -> Option<Program> {
+        let mut chain = Self { sample: Some(value), ..Self::default() };
+        let is_known = group.graph.rank(value) == group.rank && group.graph.is_float(value);
+        group.attempt(|group| chain.pull(group, value).filter(|_| is_known)).map(|result| chain.sketch.finish(result))
+    }
+
     /// Says that `value` is `term`, and the result so far.
     pub fn ending_in(mut self, value: ValueId, term: Term) -> Self {
         self.terms.push((value, term));

@@ -11,7 +11,8 @@ use crate::{
     Bits, Target,
     math::{Filter, Format, MOST_LANES, Method, Packing, Scheme},
     ops::{
-        Axis, Convolution, Kernel, Layer, Layers, Padding, Pool, Rounding, Slot, Taps, Transposed, Window, Winograd,
+        Axis, Convolution, Kernel, Layer, Layers, Padding, Pixels, Pointwise, Pool, Rounding, Slot, Taps, Transposed,
+        Window, Winograd,
     },
 };
 
@@ -59,13 +60,25 @@ pub fn plain(group: &mut Group, id: NodeId) -> Option<Kernel> {
     let node = &group.graph.nodes[id];
     let Described { weights, sizes: [outputs, inputs], groups, mut window } = describe(group, node, "Conv")?;
     let padded = group.attempt(|group| padding(group, node.input(0)?, &mut window));
-    let (input, bias) = (group.map(padded.or(node.input(0))?)?, bias(group, node, outputs)?);
+    let (x, taps, target) = (padded.or(node.input(0))?, window.axes.map(|axis| axis.taps), group.target);
+    if groups == 1 && window.axes == [Axis::POINT; 2] {
+        let pixels = Chain::leading_to(group, x).map(Pixels::Chain).or_else(|| group.map(x).map(Pixels::Input))?;
+        let first = pointwise(group, node)?;
+        return Some(Kernel::Pointwise(Box::new(Pointwise { pixels, layers: joined(group, first, pointwise).0 })));
+    }
+    let (input, bias) = (group.map(x)?, bias(group, node, outputs)?);
     let (tail, output) = Chain::after(node.outputs[0]).grow(group)?;
-    let (taps, target) = (window.axes.map(|axis| axis.taps), group.target);
     if inputs == 1 && outputs == groups {
         let packing = Packing::new(target.level, Format::Float, taps[0] * taps[1]);
         let taps = Taps::Weighted(group.slot_as(weights, Form::Packed { packing, transposed: true }), bias, groups);
-        return Some(Kernel::Pool(Pool { input, taps, window: Some(window), drops_axes: false, tail }));
+        let pool = Pool { input, taps, window: Some(window), drops_axes: false, tail };
+        let next = group.attempt(|group| {
+            let node = group.take_next(output, "Conv").filter(|_| pool.tail.is_closed(4))?;
+            pointwise(group, node).filter(|next| next.0.depth == groups)
+        });
+        let Some(next) = next else { return Some(Kernel::Pool(pool)) };
+        let layers = joined(group, next, pointwise).0;
+        return Some(Kernel::Pointwise(Box::new(Pointwise { pixels: Pixels::Window(pool), layers })));
     }
     let filter = Filter { inputs, outputs: outputs / groups, taps, scheme: Scheme::Direct { groups } };
     let winograd = method(&filter, &window).filter(|_| groups == 1).map(|method| {

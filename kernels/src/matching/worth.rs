@@ -8,7 +8,7 @@ use super::{
 use crate::{
     Level,
     math::Format,
-    ops::{Kernel, Layer, Pool, Taps, Turned},
+    ops::{Kernel, Layer, Layers, Pixels, Pool, Taps, Turned},
 };
 
 /// What it costs to turn a float, and for the engine to pass over it.
@@ -31,7 +31,11 @@ pub fn worth(graph: &Graph, plan: &Plan, level: Level) -> f32 {
     let turned_in = turned.maps.iter().filter(|map| !map.is_held_turned && map.source.steps.is_empty());
     let turned_out = turned.exit.as_ref().is_some_and(Vec::is_empty).then_some(plan.output);
     let crossing = turned_in.map(|map| plan.inputs[map.source.slot].value).chain(turned_out).map(|value| {
-        let unknown = if let Kernel::Convolution(it) = &turned.kernel { it.channels as f32 } else { width };
+        let unknown = match &turned.kernel {
+            Kernel::Convolution(it) => it.channels as f32,
+            Kernel::Pointwise(it) => it.layers.first().depth as f32,
+            _ => width,
+        };
         Some(channels(graph, value).unwrap_or(unknown)).filter(|&it| it > 1.0).unwrap_or(0.0) * graph.area(value)
     });
     pixels * (fused + saved(turned, level)) - TURNING * crossing.sum::<f32>()
@@ -49,18 +53,25 @@ fn saved(turned: &Turned, level: Level) -> f32 {
         };
         layer.depth as f32 * (share * layer.width as f32 - idle(layer.width) / 2.0)
     };
+    let by_layers = |layers: &Layers, has_shortcut| {
+        layers.hidden.iter().chain([&layers.last]).map(|layer| by_layer(layer, has_shortcut)).sum::<f32>()
+    };
+    let by_window = |pool: &Pool| {
+        let (Taps::Weighted(.., channels), Some(window)) = (pool.taps, pool.window) else { return 0.0 };
+        (window.axes[0].taps * window.axes[1].taps) as f32
+            * (channels as f32 - idle(channels))
+            * if is_line { 6.0 } else { 0.5 }
+    };
     match &turned.kernel {
+        Kernel::Convolution(it) if it.winograd.is_some() => by_layers(&it.layers, true),
         Kernel::Convolution(it) => {
-            let (has_shortcut, layers) = (it.winograd.is_some(), it.layers.hidden.iter().chain([&it.layers.last]));
-            let gathered = if has_shortcut || it.is_pointwise() { 0 } else { it.layers.first().depth };
-            it.groups as f32
-                * (layers.map(|layer| by_layer(layer, has_shortcut)).sum::<f32>() - GATHERING * gathered as f32)
+            it.groups as f32 * (by_layers(&it.layers, false) - GATHERING * it.layers.first().depth as f32)
+        }
+        Kernel::Pointwise(it) => {
+            by_layers(&it.layers, false) + if let Pixels::Window(pool) = &it.pixels { by_window(pool) } else { 0.0 }
         }
         Kernel::Transposed(it) => by_layer(&it.layer, true) * it.filter.outputs as f32 / it.layer.width as f32,
-        &Kernel::Pool(Pool { taps: Taps::Weighted(.., channels), window: Some(window), .. }) => {
-            let taps = (window.axes[0].taps * window.axes[1].taps) as f32;
-            taps * (channels as f32 - idle(channels)) * if is_line { 6.0 } else { 0.5 }
-        }
+        Kernel::Pool(pool) => by_window(pool),
         _ => 0.0,
     }
 }

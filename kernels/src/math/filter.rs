@@ -59,24 +59,43 @@ impl Filter {
         })
     }
 
+    /// The taps that a column has before any transform.
+    fn lines(&self) -> usize {
+        if let Scheme::Cells { .. } = self.scheme { self.window() } else { self.taps }.iter().product()
+    }
+
+    /// The floats of room that packing takes.
+    pub fn room(&self) -> usize {
+        self.width().min(BAND) * (self.lines() + 1) * self.inputs
+    }
+
     /// Packs one band of the operator's `weights`.
-    pub fn pack(&self, packing: &Packing, weights: &[f32], group: usize, band: Range<usize>, out: &mut [f32]) {
+    pub fn pack(
+        &self,
+        packing: &Packing,
+        weights: &[f32],
+        (group, band): (usize, Range<usize>),
+        room: &mut [f32],
+        out: &mut [f32],
+    ) {
         let (inputs, taps, count) = (self.inputs, self.taps[0] * self.taps[1], band.len());
         let pack = |data: &[f32], out: &mut [f32]| {
             let rows = self.depth();
             packing.pack(&Matrix { data, rows, columns: count, row_stride: 1, column_stride: rows }, 0, out)
         };
-        let lines = if let Scheme::Cells { .. } = self.scheme { self.depth() / inputs } else { taps };
-        let mut columns = vec![0.0; count * lines * inputs];
+        let lines = self.lines();
+        let (columns, values) = room[..count * (lines + 1) * inputs].split_at_mut(count * lines * inputs);
         for (column, out) in band.zip(columns.chunks_exact_mut(lines * inputs)) {
             for (line, out) in out.chunks_exact_mut(inputs).enumerate() {
-                let Some((start, step)) = self.find(group * self.outputs + column, line) else { continue };
+                let Some((start, step)) = self.find(group * self.outputs + column, line) else {
+                    out.fill(0.0);
+                    continue;
+                };
                 let weights = &weights[start..=start + (inputs - 1) * step];
                 out.iter_mut().enumerate().for_each(|(input, out)| *out = weights[input * step]);
             }
         }
-        let Scheme::Winograd(method) = self.scheme else { return pack(&columns, out) };
-        let mut values = vec![0.0; count * inputs];
+        let Scheme::Winograd(method) = self.scheme else { return pack(columns, out) };
         for (point, out) in out.chunks_exact_mut(packing.len_of(count)).enumerate() {
             values.fill(0.0);
             for (tap, share) in (0..taps).map(|tap| (tap, method.share(point, tap))).filter(|it| it.1 != 0.0) {
@@ -84,7 +103,7 @@ impl Filter {
                     values.iter_mut().zip(&column[tap * inputs..]).for_each(|(value, weight)| *value += share * weight);
                 }
             }
-            pack(&values, out);
+            pack(values, out);
         }
     }
 

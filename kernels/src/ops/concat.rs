@@ -48,8 +48,7 @@ impl Concat {
             for (top, rows) in tasks.map(|task| (task * height, height.min(all - task * height))) {
                 let place = out.span(top * width..(top + rows) * width);
                 for &(data, left, columns) in &parts {
-                    let matrix =
-                        Matrix { data: &data[top * columns..], rows, columns, row_stride: columns, column_stride: 1 };
+                    let matrix = Matrix::dense(&data[top * columns..], [rows, columns], columns);
                     // SAFETY: no other task has these rows.
                     unsafe { math::copy(level, &matrix, place.add(left), width) };
                 }

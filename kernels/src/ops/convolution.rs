@@ -2,16 +2,16 @@
 
 use super::{
     Context, Layers, Output, Slot, Window, Winograd,
-    linear::{Left, READING, Ready, most_rows},
+    layers::{Left, READING, Ready, most_rows},
     map::{self, STRIP},
     program::Bound,
     share,
-    window::{Axis, check_channels},
+    window::check_channels,
     workers::part_of,
 };
 use crate::{
     Result,
-    math::{Pictures, Rows, Wanted},
+    math::{Pictures, Wanted},
 };
 
 #[derive(Debug)]
@@ -26,21 +26,13 @@ pub struct Convolution {
 }
 
 impl Convolution {
-    pub fn is_pointwise(&self) -> bool {
-        self.groups == 1 && self.window.axes == [Axis::POINT; 2]
-    }
-
     pub fn run(&self, context: &Context) -> Result<()> {
         let (input, last) = (&context.inputs[self.input], &self.layers.last);
-        check_channels(input, self.channels)?;
+        check_channels(input.shape, self.channels)?;
         let (pictures, shape) = self.window.over(input, self.groups * last.width)?;
         map::with_tail(context, &shape, self.groups * last.width, &last.tail, |tail, out| match &self.winograd {
             Some(winograd) if winograd.suits(&pictures) => winograd.run(context, &pictures, last, tail, out),
             _ if self.groups > 1 => self.run_groups(context, &pictures, tail, out),
-            _ if self.is_pointwise() => {
-                let rows = Rows { words: pictures.data, count: pictures.outputs(), stride: self.channels };
-                self.layers.multiply(context, Left::Rows(rows), tail, out)
-            }
             _ => self.layers.multiply(context, Left::Patches(&pictures), tail, out),
         })
     }

@@ -4,11 +4,13 @@ mod attention;
 mod concat;
 mod convolution;
 mod heads;
+mod layers;
 mod layout;
 mod linear;
 mod lookup;
 mod map;
 mod norm;
+mod pointwise;
 mod pool;
 mod program;
 mod resize;
@@ -25,9 +27,11 @@ mod workers;
 pub use attention::{Attention, Operator};
 pub use concat::Concat;
 pub use convolution::Convolution;
-pub use linear::{Layer, Layers, Linear};
+pub use layers::{Layer, Layers};
+pub use linear::Linear;
 pub use lookup::Lookup;
 pub use norm::Norm;
+pub use pointwise::{Pixels, Pointwise};
 pub use pool::{Pool, Taps};
 pub use program::{Program, Sketch, Term};
 pub use resize::{Coordinates, Resize, Sampling};
@@ -55,6 +59,7 @@ pub enum Kernel {
     /// A chain, a norm or one of the next, on feature maps.
     Turned(Box<Turned>),
     Convolution(Convolution),
+    Pointwise(Box<Pointwise>),
     Transposed(Transposed),
     Pool(Pool),
     Resize(Resize),
@@ -80,13 +85,19 @@ impl Kernel {
             Self::Norm(_) => "Norm",
             Self::Elementwise(..) => "Elementwise",
             Self::Turned(turned) => turned.kernel.name(),
-            Self::Convolution(_) | Self::Transposed(_) | Self::Pool(Pool { taps: Taps::Weighted(..), .. }) => {
-                "Convolution"
-            }
+            Self::Convolution(_)
+            | Self::Pointwise(_)
+            | Self::Transposed(_)
+            | Self::Pool(Pool { taps: Taps::Weighted(..), .. }) => "Convolution",
             Self::Pool(_) => "Pool",
             Self::Resize(_) => "Resampling",
             Self::Concat(_) => "Join",
         }
+    }
+
+    fn starts_with_chain(&self) -> bool {
+        matches!(self, Self::Elementwise(_))
+            || matches!(self, Self::Pointwise(it) if matches!(it.pixels, Pixels::Chain(_)))
     }
 
     pub fn run(&self, context: &Context) -> Result<()> {
@@ -98,6 +109,7 @@ impl Kernel {
             Self::Elementwise(program) => map::run(context, None, program),
             Self::Turned(turned) => turned.run(context),
             Self::Convolution(convolution) => convolution.run(context),
+            Self::Pointwise(pointwise) => pointwise.run(context),
             Self::Transposed(transposed) => transposed.run(context),
             Self::Pool(pool) => pool.run(context),
             Self::Resize(resize) => resize.run(context),

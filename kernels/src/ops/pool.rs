@@ -1,11 +1,13 @@
 //! Pools and depthwise convolutions: windows that keep the channels apart.
 
+use std::borrow::Cow;
+
 use super::{
     Context, Output, Program, Slot, Tensor, Window,
     map::{self, PASS, STRIP},
     program::{Bound, Strip},
     share,
-    tensor::zeros,
+    tensor::{Shape, zeros},
     turned::channels_second,
     window::{check_channels, shape_like, sizes_of},
 };
@@ -42,28 +44,45 @@ pub struct Pool {
 }
 
 impl Pool {
-    pub fn run(&self, context: &Context) -> Result<()> {
+    /// Its input under its window, and the shape of its result.
+    pub fn pictures<'a>(&self, context: &Context<'a>) -> Result<(Pictures<'a>, Shape)> {
         let input = &context.inputs[self.input];
-        let how = match self.taps {
-            Taps::Weighted(weights, bias, channels) => {
-                check_channels(input, channels)?;
-                let bias = bias.map(|bias| context.inputs[bias].floats()).transpose()?;
-                Reduction::Weighted(context.inputs[weights].floats()?, Finish { bias, limits: None })
-            }
-            Taps::Max => Reduction::Max,
-            Taps::Mean { counts_padding } => Reduction::Mean { counts_padding },
-        };
         let [batch, height, width, channels] = sizes_of(input)?;
-        if batch > 0 && height * width == 0 && !matches!(how, Reduction::Weighted(..)) {
-            fail!("invalid input shape: cannot pool {:?}", channels_second(input.shape));
-        }
-        let Some(window) = &self.window else { return self.run_whole(context, input) };
-        let (pictures, shape) = window.over(input, channels)?;
-        map::with_tail(context, &shape, channels, &self.tail, |tail, out| match (how, tail.without_limits()) {
-            (Reduction::Weighted(weights, finish), (limits, rest)) => {
-                slide(context, &pictures, Reduction::Weighted(weights, Finish { limits, ..finish }), &rest, out)
+        match self.taps {
+            Taps::Weighted(.., channels) => check_channels(input.shape, channels)?,
+            _ if batch > 0 && height * width == 0 => {
+                fail!("invalid input shape: cannot pool {:?}", channels_second(input.shape))
             }
-            _ => slide(context, &pictures, how, tail, out),
+            _ => {}
+        }
+        self.window.unwrap_or(Window::POINT).over(input, channels)
+    }
+
+    /// Also gives what is then left of its `tail`.
+    pub fn reduction<'a, 'c: 'a>(
+        &self,
+        context: &Context<'c>,
+        tail: &'a Bound,
+    ) -> Result<(Reduction<'a>, Cow<'a, Bound<'a>>)> {
+        Ok(match self.taps {
+            Taps::Weighted(weights, bias, _) => {
+                let (bias, (limits, rest)) =
+                    (bias.map(|it| context.inputs[it].floats()).transpose()?, tail.without_limits());
+                (Reduction::Weighted(context.inputs[weights].floats()?, Finish { bias, limits }), rest)
+            }
+            Taps::Max => (Reduction::Max, Cow::Borrowed(tail)),
+            Taps::Mean { counts_padding } => (Reduction::Mean { counts_padding }, Cow::Borrowed(tail)),
+        })
+    }
+
+    pub fn run(&self, context: &Context) -> Result<()> {
+        let (pictures, shape) = self.pictures(context)?;
+        if self.window.is_none() {
+            return self.run_whole(context, &context.inputs[self.input]);
+        }
+        map::with_tail(context, &shape, pictures.channels, &self.tail, |tail, out| {
+            let (how, tail) = self.reduction(context, tail)?;
+            slide(context, &pictures, how, &tail, out)
         })
     }
 

@@ -1,9 +1,11 @@
 //! Transposed convolutions. The outputs fall into cells as large as the strides, and a plain convolution makes all of a
 //! cell at once.
 
+use std::ops::Range;
+
 use super::{
-    Context, Layer, Slot, Window,
-    linear::{READING, most_rows},
+    Context, Layer, Output, Slot, Window,
+    layers::{READING, most_rows},
     program::Strip,
     share,
     turned::channels_second,
@@ -13,7 +15,7 @@ use super::{
 use crate::{
     Result,
     error::fail,
-    math::{self, BAND, Columns, Filter, Finish, Matrix, Pictures, Sweep},
+    math::{self, BAND, Columns, Filter, Finish, Level, Matrix, Pictures, Sweep},
 };
 
 #[derive(Debug)]
@@ -31,7 +33,7 @@ impl Transposed {
     pub fn run(&self, context: &Context) -> Result<()> {
         let level = context.level;
         let (input, layer, axes) = (&context.inputs[self.input], &self.layer, &self.window.axes);
-        check_channels(input, self.filter.inputs)?;
+        check_channels(input.shape, self.filter.inputs)?;
         let ([count, height, len, channels], width) = (sizes_of(input)?, self.filter.outputs);
         let size = |axis: usize, inputs: usize| {
             let whole = inputs.checked_sub(1)?.checked_mul(axes[axis].stride)? + axes[axis].span() + self.extra[axis];
@@ -59,6 +61,7 @@ impl Transposed {
         let (pitch, line) = (layer.width.min(BAND).next_multiple_of(level.lanes()), axes[1].stride * width);
         let [patches, quantized, products] =
             [layer.depth, layer.quantized_len(), pitch].map(|len| cells.div_ceil(blocks.max(1)) * len);
+        let cut = Cut { line, kept: left * width..(left + pixels) * width };
         let scratch = [patches, quantized, products, tail.spare(products)];
         share(context.threads, workers, blocks * bands, scratch, |tasks, [patches, quantized, products, spare]| {
             let mut tasks = tasks.peekable();
@@ -68,51 +71,63 @@ impl Transposed {
                 while let Some(band) = tasks.next_if(|task| task / bands == block).map(|task| task % bands * BAND) {
                     let columns = band..layer.width.min(band + BAND);
                     let weights = Columns::packed(&layer.packing, ready.weights, columns.clone());
-                    let (bias, sums) =
-                        (bias.as_ref().map(|bias| &bias[band..]), products[..given.count * pitch].as_mut_ptr());
+                    let finish = Finish { bias: bias.as_ref().map(|bias| &bias[band..]), limits };
+                    let sums = (products[..given.count * pitch].as_mut_ptr(), pitch);
                     // SAFETY: the products have those rows of whole vectors, and are this thread's own.
-                    unsafe {
-                        math::multiply_into(
-                            &layer.packing,
-                            given,
-                            weights,
-                            Finish { bias, limits },
-                            (sums, pitch),
-                            &mut [],
-                        )
-                    };
+                    unsafe { math::multiply_into(&layer.packing, given, weights, finish, sums, &mut []) };
                     tail.run_in_place(&Strip { rows: 0..given.count, columns: 0..pitch, pitch }, products, spare);
                     let mut made = &*products;
                     for (picture, row, run) in pictures.runs(range.clone()) {
                         for y in columns.start / line..columns.end.div_ceil(line) {
-                            let Some(at) = (row * axes[0].stride + y).checked_sub(top).filter(|&y| y < rows) else {
+                            let Some(at) = (row * axes[0].stride + y).checked_sub(top).filter(|&at| at < rows) else {
                                 continue;
                             };
                             let part = columns.start.max(y * line) - y * line..line.min(columns.end - y * line);
-                            // Only the first and the last cell of a row can be cut.
-                            let inner = run.start.max(1).min(run.end)
-                                ..run.end.min(across.outputs - 1).max(run.start.max(1).min(run.end));
-                            for cells in [run.start..inner.start, inner.clone(), inner.end..run.end] {
-                                let [start, end] = [part.start, part.end]
-                                    .map(|at| (cells.start * line + at).clamp(left * width, (left + pixels) * width));
-                                if cells.is_empty() || start == end {
-                                    continue;
-                                }
-                                let from =
-                                    (cells.start - run.start) * pitch + y * line + (start - cells.start * line) - band;
-                                let (data, columns) = (&made[from..], end - start);
-                                let matrix =
-                                    Matrix { data, rows: cells.len(), columns, row_stride: pitch, column_stride: 1 };
-                                let to = (picture * rows + at) * pixels * width + start - left * width;
-                                let to = out.span(to..to + (cells.len() - 1) * line + columns);
-                                // SAFETY: no other task has this band of these cells.
-                                unsafe { math::copy(level, &matrix, to, line) };
-                            }
+                            let (from, to) =
+                                (&made[y * line + part.start - band..], (picture * rows + at) * cut.kept.len());
+                            // SAFETY: no other task has this band of these cells.
+                            unsafe { cut.write(level, (from, pitch), run.clone(), part, &out, to) };
                         }
                         made = &made[run.len() * pitch..];
                     }
                 }
             }
         })
+    }
+}
+
+/// A row of the output, in floats: a line of each cell in turn, less the padding at both ends.
+struct Cut {
+    line: usize,
+    kept: Range<usize>,
+}
+
+impl Cut {
+    /// Writes a `part` of the line of each of these `cells`, to the row that starts at `row`.
+    ///
+    /// # Safety
+    /// No other thread uses those floats of `out`.
+    unsafe fn write(
+        &self,
+        level: Level,
+        (made, pitch): (&[f32], usize),
+        cells: Range<usize>,
+        part: Range<usize>,
+        out: &Output,
+        row: usize,
+    ) {
+        let Self { line, ref kept } = *self;
+        let first = kept.start.div_ceil(line).clamp(cells.start, cells.end);
+        let last = (kept.end / line).clamp(first, cells.end);
+        for alike in [cells.start..first, first..last, last..cells.end] {
+            let [start, end] = [part.start, part.end].map(|at| (alike.start * line + at).clamp(kept.start, kept.end));
+            if alike.is_empty() || start == end {
+                continue;
+            }
+            let from = &made[(alike.start - cells.start) * pitch + start - alike.start * line - part.start..];
+            let to = out.span(row + start - kept.start..row + (alike.len() - 1) * line + end - kept.start);
+            // SAFETY: as the caller promised.
+            unsafe { math::copy(level, &Matrix::dense(from, [alike.len(), end - start], pitch), to, line) };
+        }
     }
 }

@@ -70,8 +70,8 @@ impl Turned {
         }
         let layout = if map.is_held_turned { Layout::turned(input.shape) } else { Layout::dense(input.shape) };
         let mut view = View::new(context, input.floats()?, layout).after(&map.source.steps, context.inputs)?;
-        // A kernel's first map is never broadcast, unless the kernel is a chain.
-        let is_broadcast = map.source.slot != self.maps[0].source.slot || matches!(self.kernel, Kernel::Elementwise(_));
+        // A kernel's first map is never broadcast, unless a chain reads it.
+        let is_broadcast = map.source.slot != self.maps[0].source.slot || self.kernel.starts_with_chain();
         let rank = view.layout.shape.len();
         if rank > self.rank || rank < self.rank && !is_broadcast {
             fail!("dimension mismatch: {:?} does not have {} axes", view.layout.shape, self.rank);

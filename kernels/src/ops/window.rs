@@ -61,14 +61,16 @@ pub fn shape_like(map: &Tensor, sizes: [usize; 4]) -> Shape {
     sizes.into_iter().enumerate().filter(|it| it.0 != 1 || map.shape.len() == 4).map(|it| it.1).collect()
 }
 
-pub fn check_channels(map: &Tensor, wanted: usize) -> Result<()> {
-    if map.shape.last() != Some(&wanted) {
-        fail!("dimension mismatch: a convolution of {wanted} channels cannot take {:?}", channels_second(map.shape));
+pub fn check_channels(shape: &[usize], wanted: usize) -> Result<()> {
+    if shape.last() != Some(&wanted) {
+        fail!("dimension mismatch: a convolution of {wanted} channels cannot take {:?}", channels_second(shape));
     }
     Ok(())
 }
 
 impl Window {
+    pub const POINT: Self = Self { axes: [Axis::POINT; 2], padding: Padding::Given, rounding: Rounding::Dropped };
+
     fn sweep(&self, axis: &Axis, inputs: usize) -> Option<Sweep> {
         let Axis { taps, stride, dilation, mut pads } = *axis;
         if self.padding != Padding::Given {

@@ -5,7 +5,7 @@ use std::{ops::Range, ptr};
 
 use super::{
     Context, Layer, Output, Slot,
-    linear::READING,
+    layers::READING,
     map::STRIP,
     program::{Bound, Strip},
     share,
@@ -61,7 +61,7 @@ impl Winograd {
         let (stretches, bands) = (pictures.count * grid[0] * grid[1], width.div_ceil(BAND));
         let count = stretches * dilation;
         let workers = context.threads.worth((points * channels * width).saturating_mul(count + READING));
-        let most = (TASK / (points * (channels + width.min(BAND)))).clamp(32, MOST_TILES);
+        let most = (TASK / (points * (channels + width.min(BAND)))).clamp(LEAST_TILES * 4 / 3, MOST_TILES);
         // Where the tiles are few, the workers share the bands, and each reads only its part of the weights.
         let parts = if count < 2 * LEAST_TILES * workers && bands >= workers { workers } else { 1 };
         let blocks = count.div_ceil(most).next_multiple_of(workers / parts).min(stretches);

@@ -16,7 +16,8 @@ use crate::{
 const PANELS: usize = 8;
 const HUGE_PAGE: usize = 2 << 20;
 
-type Job<'a> = Box<dyn Fn(&mut [f32]) + Sync + 'a>;
+/// Takes some room, and writes its part.
+type Job<'a> = Box<dyn Fn(&mut [f32], &mut [f32]) + Sync + 'a>;
 
 /// New memory with each constant in its range.
 pub fn fill(constants: &[(&Request, u128, Range<usize>)], len: usize, threads: &dyn Threads) -> Result<Mmap> {
@@ -25,7 +26,7 @@ pub fn fill(constants: &[(&Request, u128, Range<usize>)], len: usize, threads: &
     #[cfg(target_os = "linux")]
     let _ = (len > HUGE_PAGE).then(|| memory.advise(memmap2::Advice::HugePage));
     let contents = constants.iter().map(|it| (it.0.read)()).collect::<Result<Vec<_>>>()?;
-    let mut jobs: Vec<(Range<usize>, Job)> = Vec::new();
+    let (mut jobs, mut room) = (Vec::<(Range<usize>, Job)>::new(), 0);
     for ((request, _, range), bytes) in constants.iter().zip(&contents) {
         let mut end = range.start / size_of::<f32>();
         let mut next = |len: usize| {
@@ -43,23 +44,27 @@ pub fn fill(constants: &[(&Request, u128, Range<usize>)], len: usize, threads: &
                 let panels = matrix.columns.div_ceil(packing.width());
                 for first in (0..panels).step_by(PANELS) {
                     let place = next(PANELS.min(panels - first) * packing.panel_len());
-                    jobs.push((place, Box::new(move |out| packing.pack(&matrix, first, out))));
+                    jobs.push((place, Box::new(move |_, out| packing.pack(&matrix, first, out))));
                 }
             }
             Form::Filter(packing, filter) => {
                 let data = cast(bytes)?;
+                room = room.max(filter.room());
                 for (group, band, len) in filter.bands(packing) {
-                    jobs.push((next(len), Box::new(move |out| filter.pack(&packing, data, group, band.clone(), out))));
+                    jobs.push((
+                        next(len),
+                        Box::new(move |room, out| filter.pack(&packing, data, (group, band.clone()), room, out)),
+                    ));
                 }
             }
         }
     }
     // SAFETY: any bits are a float, and a mapping is aligned to a page.
     let out = Output::new(unsafe { memory.align_to_mut() }.1);
-    share(threads, threads.worth(len / 4), jobs.len(), [], |tasks, []| {
+    share(threads, threads.worth(len / 4), jobs.len(), [room], |tasks, [room]| {
         for (place, job) in tasks.map(|task| &jobs[task]) {
             // SAFETY: each job has a place of its own.
-            job(unsafe { out.part(place.start, place.len()) });
+            job(room, unsafe { out.part(place.start, place.len()) });
         }
     })?;
     memory.make_read_only().map_err(|_| Error::shortage())

@@ -130,7 +130,7 @@ setting!(
         },
     },
     |this, py| match this {
-        External::Bytes(bytes) => PyBytes::new(py, bytes).into_any(),
+        External::Bytes(bytes) => crate::python::source::copied(py, bytes)?.into_any(),
         External::File(path) => path.to_python(py)?,
         External::Tensor(constant) => constant.to_python(py)?,
     }
