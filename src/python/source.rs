@@ -39,7 +39,7 @@ pub fn any(source: &Bound<'_, PyAny>) -> PyResult<Source> {
 #[pyfunction]
 pub fn model_bytes<'py>(session: &Bound<'py, PySession>) -> PyResult<Option<Bound<'py, PyBytes>>> {
     let (py, core) = (session.py(), &session.get().core);
-    enter(py, || Ok(detach(py, || core.model()?.bytes())?.map(|bytes| copied(py, &bytes)).transpose()?))
+    enter(py, || detach(py, || core.model()?.bytes())?.map(|bytes| copied(py, &bytes)).transpose())
 }
 
 /// `PyBytes::new` panics when there is no memory for the copy.

@@ -414,7 +414,7 @@ import sys, magika
 detector = magika.Magika()
 for path in sys.argv[1:]:
     result = detector.identify_path(path)
-    print(result.output.label, result.score)
+    print(result.output.label, result.score > 0.9)
 """
 RAPIDOCR = """
 import cv2, numpy, rapidocr

@@ -226,3 +226,8 @@ def test_a_product_with_one_hot_rows_is_a_lookup():
         output = g.Tanh(spellings.linear(g, rows, depth, g.pick(1, 20)))
         assert check(g, output), seed
         assert fused(g.build(output), g.feed)[0][-1] == "Lookup", seed
+
+
+def test_a_graph_that_folds_to_nothing():
+    g = Graph()
+    assert check(g, g.MatMul(g.noise(2, 3), g.noise(3, 4)))

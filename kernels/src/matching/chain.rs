@@ -115,7 +115,7 @@ impl Chain {
 
     /// Writes an operator in terms of the few functions that there are.
     fn lower(&mut self, group: &mut Group, node: &Node) -> Option<Term> {
-        let graph = Some(group.graph).filter(|_| OPERATORS.contains(&&*node.op))?;
+        let graph = OPERATORS.contains(&&*node.op).then_some(group.graph)?;
         let mut input = |place| self.term(group, node.input(place)?, Element::Float);
         let plain = [("Add", Add), ("Sub", Sub), ("Mul", Mul), ("Div", Div), ("Max", Max), ("Min", Min)];
         if let Some(&(_, function)) = plain.iter().find(|it| it.0 == node.op) {

@@ -28,7 +28,11 @@ pub fn pool(group: &mut Group, id: NodeId) -> Option<Kernel> {
     } else if node.op.starts_with("Global") {
         None
     } else {
-        let rounding = if node.integer("ceil_mode") == Some(1) { Rounding::Kept } else { Rounding::KeptIfAlone };
+        let rounding = if node.integer("ceil_mode") == Some(1) {
+            Rounding::Kept
+        } else {
+            Rounding::KeptIfAlone { is_padded: node.version < 19 }
+        };
         let window = window(node, rank, None, rounding)?;
         // Every window then has an input in it.
         let is_plain =

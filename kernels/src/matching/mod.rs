@@ -48,7 +48,7 @@ pub fn plans(graph: &Graph, target: Target) -> Vec<Plan> {
     // The engine fuses these in its own way, and they turn a difference in rounding into a whole step.
     let is_quantized =
         |op: &str| ["uantize", "Quant", "Integer", "NBits", "Bnb4", "QLinear"].iter().any(|it| op.contains(it));
-    if graph.nodes.iter().any(|node| is_quantized(&node.op)) {
+    if graph.nodes.is_empty() || graph.nodes.iter().any(|node| is_quantized(&node.op)) {
         return Vec::new();
     }
     let (claimed, turned) = (unneeded(graph), vec![false; graph.nodes.len()]);

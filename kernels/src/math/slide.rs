@@ -228,12 +228,12 @@ fn take<S: Simd, const KIND: u8, const TAPS: usize, const STRIDE: usize, const I
     factors: &[S::f32s; TAPS],
     sums: &mut [S::f32s; NEIGHBOURS],
 ) {
-    for output in 0..NEIGHBOURS {
+    for (output, sum) in sums.iter_mut().enumerate() {
         if let Some(&factor) = factors.get(INPUT.wrapping_sub(output * STRIDE)) {
-            sums[output] = match KIND {
-                WEIGHTED => value.mul_add(factor, sums[output]),
-                MAX => larger::<S>(sums[output], value),
-                _ => sums[output] + value,
+            *sum = match KIND {
+                WEIGHTED => value.mul_add(factor, *sum),
+                MAX => larger::<S>(*sum, value),
+                _ => *sum + value,
             };
         }
     }

@@ -6,6 +6,7 @@ use super::{
     map,
     program::Strip,
     tensor::{Shape, count},
+    turned::channels_second,
     window::check_channels,
 };
 use crate::{
@@ -61,6 +62,9 @@ impl Pointwise {
     fn multiply<'a>(&self, context: &Context, shape: &[usize], left: impl Fn(usize) -> Left<'a>) -> Result<()> {
         check_channels(shape, self.layers.first().depth)?;
         let (pixels, last) = (&shape[..shape.len() - 1], &self.layers.last);
+        if pixels[1..].contains(&0) {
+            fail!("invalid input shape: {:?} has no pixels", channels_second(shape));
+        }
         let made: Shape = pixels.iter().copied().chain([last.width]).collect();
         map::with_tail(context, &made, last.width, &last.tail, |tail, out| {
             self.layers.multiply(context, left(count(pixels)), tail, out)

@@ -27,8 +27,10 @@ pub enum Padding {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Rounding {
     Dropped,
-    /// The engine's pools keep it if it is the only one, and take all the rest of it for padding.
-    KeptIfAlone,
+    /// The engine's pools keep it if it is the only one. Before opset 19, they take the rest of it for padding.
+    KeptIfAlone {
+        is_padded: bool,
+    },
     Kept,
 }
 
@@ -81,13 +83,13 @@ impl Window {
         let (room, step) = ((inputs + pads[0] + pads[1]) as isize - axis.span() as isize, stride as isize);
         let outputs = match self.rounding {
             Rounding::Dropped => (room >= 0).then_some(room / step + 1)?,
-            Rounding::KeptIfAlone => room / step + 1,
+            Rounding::KeptIfAlone { .. } => room / step + 1,
             Rounding::Kept => {
                 let last = (room + step - 1).div_euclid(step);
                 last + isize::from(last * step < (inputs + pads[0]) as isize)
             }
         };
-        if self.rounding == Rounding::KeptIfAlone && room < 0 {
+        if self.rounding == (Rounding::KeptIfAlone { is_padded: true }) && room < 0 {
             pads[1] += room.unsigned_abs();
         }
         let (outputs, pads) = (outputs.try_into().ok()?, pads.map(|pad| pad as isize));
