@@ -116,4 +116,4 @@ OTHER_NETWORKS = {
     }.items()
     # HRNet adds maps of several scales, so its sizes are multiples of 32.
     for rows, height, width in [(1, 224, 224), (8, 96, 160) if "HR" in name else (8, 97, 141)]
-} | {"Piper, another voice, 37 phonemes": Case("Piper high", length=37)}
+} | {"Piper, another voice, 7 phonemes": Case("Piper high", length=7)}

@@ -42,6 +42,8 @@ def operations(path: Path, inputs: Inputs) -> int:
     """The multiplications and additions in a run's products, from the shapes in a profile."""
     options, total = peer.onnxruntime.SessionOptions(), 0
     options.graph_optimization_level = peer.onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    # A profile leaves out the shapes of weights that the engine has packed.
+    options.add_session_config_entry("session.disable_prepacking", "1")
     with tempfile.TemporaryDirectory() as folder:
         options.enable_profiling, options.profile_file_prefix = True, f"{folder}/run"
         session = peer.onnxruntime.InferenceSession(str(path), options)
