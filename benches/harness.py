@@ -9,13 +9,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 ROUNDS = int(os.environ.get("ROUNDS", "5"))
 # A shared machine changes speed from one second to the next, so calls race in many short rounds.
 SHORT_ROUNDS = 3 * ROUNDS
 SECONDS = 0.15
 WARM_UP = 0.25
-# Longer than the peer's threads spin after a run.
-SETTLE = 0.06
+SETTLE = 0.03
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,13 @@ class Figure:
         return f"{value:,.{digits}f} ±{self.spread:.0%}"
 
 
+def settle() -> None:
+    """Wait for the peer's threads, which spin after a run, and longer on some CPUs."""
+    for _ in range(30):
+        if sum(psutil.cpu_percent(SETTLE, percpu=True)) < 50:
+            return
+
+
 def take_turns[Sample](
     contestants: Mapping[str, Callable[[], Sample]], rounds: int = ROUNDS
 ) -> dict[str, list[Sample]]:
@@ -43,7 +51,7 @@ def take_turns[Sample](
     samples: dict[str, list[Sample]] = {name: [] for name in names}
     for turn in range(rounds + 1):
         for name in names[turn % len(names) :] + names[: turn % len(names)]:
-            time.sleep(SETTLE)
+            settle()
             samples[name].append(contestants[name]())
     return {name: taken[1:] for name, taken in samples.items()}
 

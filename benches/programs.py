@@ -1,6 +1,7 @@
 """Knows only `onnxruntime`. For each line of its input, prints a pass's time and answers."""
 
 import json
+import logging
 import os
 import sys
 import textwrap
@@ -44,6 +45,7 @@ def main(program: str) -> None:
         spent.append(time.perf_counter() - start)
         return outputs
 
+    logging.disable(logging.INFO)
     onnxruntime.InferenceSession.run = run
     one_pass = {"rapidocr": rapidocr, "magika": magika}[program]()
     for _ in sys.stdin:
