@@ -80,8 +80,11 @@ pub fn resize(group: &mut Group, id: NodeId) -> Option<Kernel> {
 }
 
 pub fn concat(group: &mut Group, id: NodeId) -> Option<Kernel> {
+    // A limit keeps the matching linear.
+    const MOST_INPUTS: usize = 256;
     let (node, rank) = (&group.graph.nodes[id], group.rank?);
-    let axis = match axis_of(node.integer("axis").filter(|_| node.op == "Concat")?, rank)? {
+    let axis = node.integer("axis").filter(|_| node.op == "Concat" && node.inputs.len() <= MOST_INPUTS)?;
+    let axis = match axis_of(axis, rank)? {
         0 => 0,
         1 => rank - 1,
         axis => axis - 1,

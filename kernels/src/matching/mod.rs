@@ -96,8 +96,9 @@ impl Claims<'_> {
         }
     }
 
-    /// The engine walks the whole graph for each group that it fuses. This keeps the groups with the most weights or pixels, and
-    /// as many as leave the time of a load in proportion to the model: a step takes about as long as loading 64 weights.
+    /// The engine walks the whole graph for each group that it fuses. This keeps the groups with the most weights or
+    /// pixels, and as many as leave the time of a load in proportion to the model: a step takes about as long as
+    /// loading 64 weights.
     fn keep_affordable(&mut self) {
         const FREE_STEPS: usize = 500_000;
         let weights = |plan: &Plan| plan.weights(self.graph);

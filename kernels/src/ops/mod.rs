@@ -14,6 +14,7 @@ mod pointwise;
 mod pool;
 mod program;
 mod resize;
+mod sketch;
 mod source;
 mod tensor;
 #[cfg(test)]
@@ -33,8 +34,9 @@ pub use lookup::Lookup;
 pub use norm::Norm;
 pub use pointwise::{Pixels, Pointwise};
 pub use pool::{Pool, Taps};
-pub use program::{Program, Sketch, Term};
+pub use program::Program;
 pub use resize::{Coordinates, Resize, Sampling};
+pub use sketch::{Sketch, Term};
 pub use source::{Reshape, Source, Step, axis_of};
 pub use tensor::{Data, Output, Shape, Tensor};
 pub use transposed::Transposed;
