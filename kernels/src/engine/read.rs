@@ -98,21 +98,20 @@ impl<'a> Ref<'a, OrtValueInfo> {
                 describe_type(kind, &mut value)?;
             }
         }
-        let is_single = value.shape.as_ref().is_some_and(|shape| shape.iter().all(|&size| size == Some(1)));
-        if value.is_constant && is_single && !matches!(value.element, Element::Int32 | Element::Other) {
-            value.scalar = match **self.content(value.element.size(), folder)? {
-                [flag] => Some(flag.into()),
-                [a, b, c, d] => Some(f32::from_ne_bytes([a, b, c, d]).into()),
-                ref bytes => bytes.try_into().ok().map(|bytes| i64::from_ne_bytes(bytes) as f64),
-            };
-        }
-        if let (true, Element::Int64, Some([Some(len @ 1..=8)])) =
-            (value.is_constant, value.element, value.shape.as_deref())
-        {
-            let bytes = self.content(len * size_of::<i64>(), folder)?;
-            value.integers = Some(bytes.as_chunks().0.iter().map(|&bytes| i64::from_ne_bytes(bytes)).collect());
-        } else if value.element == Element::Int64 {
-            value.integers = value.scalar.map(|scalar| vec![scalar as i64]);
+        let len = match value.shape.as_deref() {
+            Some(&[Some(len @ 1..=8)]) if value.element == Element::Int64 => len,
+            shape => shape.is_some_and(|shape| shape.iter().all(|&size| size == Some(1))).into(),
+        };
+        if value.is_constant && len > 0 && !matches!(value.element, Element::Int32 | Element::Other) {
+            match **self.content(len * value.element.size(), folder)? {
+                [flag] => value.scalar = Some(flag.into()),
+                [a, b, c, d] => value.scalar = Some(f32::from_ne_bytes([a, b, c, d]).into()),
+                ref bytes => {
+                    let integers: Vec<_> = bytes.as_chunks().0.iter().map(|&bytes| i64::from_ne_bytes(bytes)).collect();
+                    value.scalar = if let [integer] = integers[..] { Some(integer as f64) } else { None };
+                    value.integers = Some(integers);
+                }
+            }
         }
         Ok(value)
     }

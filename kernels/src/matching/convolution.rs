@@ -150,12 +150,10 @@ pub fn transposed(group: &mut Group, id: NodeId) -> Option<Kernel> {
     let (input, mut output) = (group.map(node.input(0)?)?, node.outputs[0]);
     // The engine takes a constant that is added into a Conv's bias, but not into this one's.
     let bias = bias(group, node, outputs)?.or_else(|| {
-        let id = group.only_reader(output).filter(|&id| graph.nodes[id].op == "Add" && graph.nodes[id].version >= 7)?;
-        let (addend, rank) = (graph.nodes[id].beside(output)?, group.rank?);
-        let wanted = [1, outputs, 1, 1];
-        graph.weights(addend).filter(|shape| *shape == wanted[..rank] || *shape == wanted[1..rank])?;
-        output = group.take(id)?.outputs[0];
-        Some(group.slot_as(addend, Form::Plain))
+        let (wanted, rank) = ([1, outputs, 1, 1], group.rank?);
+        let is_bias =
+            |&it: &ValueId| graph.weights(it).is_some_and(|shape| shape == wanted[..rank] || shape == wanted[1..rank]);
+        group.take_bias(&mut output, is_bias).map(|bias| group.slot_as(bias, Form::Plain))
     });
     let (tail, _) = Chain { is_closed: true, ..Chain::after(output) }.grow(group)?;
     let (weights, packing) = packed(group, weights, filter, group.target);

@@ -140,6 +140,15 @@ impl<'a> Group<'a> {
         })
     }
 
+    /// Adds the Add that alone reads `value`, if its other input is a bias. Gives that, and moves `value` on.
+    pub fn take_bias(&mut self, value: &mut ValueId, is_bias: impl Fn(&ValueId) -> bool) -> Option<ValueId> {
+        let nodes = &self.graph.nodes;
+        let id = self.only_reader(*value).filter(|&id| nodes[id].op == "Add" && nodes[id].version >= 7)?;
+        let bias = nodes[id].beside(*value).filter(is_bias)?;
+        *value = self.take(id)?.outputs[0];
+        Some(bias)
+    }
+
     /// Adds the Reshape that alone reads `value`. Gives it, and its output.
     pub fn take_reshape(&mut self, value: ValueId) -> Option<(Reshape, ValueId)> {
         self.attempt(|group| {

@@ -104,12 +104,7 @@ fn layer(group: &mut Group, node: &Node) -> Option<Matched> {
         let (tail, output) = chain.ending_in(output, result).grow(group)?;
         return Some((Layer { weights, bias: None, depth, width, packing, tail }, None, output));
     }
-    let bias = addend.or_else(|| {
-        let id = group.only_reader(output).filter(|&id| graph.nodes[id].op == "Add" && graph.nodes[id].version >= 7)?;
-        let bias = graph.nodes[id].beside(output).filter(is_bias)?;
-        output = group.take(id)?.outputs[0];
-        Some(bias)
-    });
+    let bias = addend.or_else(|| group.take_bias(&mut output, is_bias));
     let bias = bias.map(|bias| group.slot_as(bias, Form::Plain));
 
     // The engine passes over a whole tensor more quickly than a tail does over rows that are part of a vector.

@@ -92,7 +92,7 @@ impl Claims<'_> {
 
     fn mark(&mut self, plan: &Plan, is_kept: bool) {
         for &node in &plan.nodes {
-            (self.claimed[node], self.turned[node]) = (self.claimed[node] || is_kept, is_kept && plan.is_turned());
+            (self.claimed[node], self.turned[node]) = (true, is_kept && plan.is_turned());
         }
     }
 

@@ -53,9 +53,8 @@ fn saved(turned: &Turned, level: Level) -> f32 {
         };
         layer.depth as f32 * (share * layer.width as f32 - idle(layer.width) / 2.0)
     };
-    let by_layers = |layers: &Layers, has_shortcut| {
-        layers.hidden.iter().chain([&layers.last]).map(|layer| by_layer(layer, has_shortcut)).sum::<f32>()
-    };
+    let by_layers =
+        |layers: &Layers, has_shortcut| layers.all().map(|layer| by_layer(layer, has_shortcut)).sum::<f32>();
     let by_window = |pool: &Pool| {
         let (Taps::Weighted(.., channels), Some(window)) = (pool.taps, pool.window) else { return 0.0 };
         (window.axes[0].taps * window.axes[1].taps) as f32

@@ -48,11 +48,12 @@ impl Filter {
 
     /// Each band's group and columns, and how many floats it packs to.
     pub fn bands(&self, packing: Packing) -> impl Iterator<Item = (usize, Range<usize>, usize)> + use<> {
-        let (width, [groups, points]) = match self.scheme {
-            Scheme::Direct { groups } => (self.width(), [groups, 1]),
-            Scheme::Winograd(method) => (self.width(), [1, method.count()]),
-            Scheme::Cells { .. } => (self.width(), [1, 1]),
+        let [groups, points] = match self.scheme {
+            Scheme::Direct { groups } => [groups, 1],
+            Scheme::Winograd(method) => [1, method.count()],
+            Scheme::Cells { .. } => [1, 1],
         };
+        let width = self.width();
         (0..groups).flat_map(move |group| {
             let bands = (0..width).step_by(BAND).map(move |left| left..width.min(left + BAND));
             bands.map(move |band| (group, band.clone(), points * packing.len_of(band.len())))

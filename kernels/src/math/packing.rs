@@ -135,6 +135,12 @@ impl Packing {
         self.column_len() * self.width()
     }
 
+    /// The room for one quantized row. Floats are read where they are.
+    #[inline]
+    pub fn quantized_len(&self) -> usize {
+        if self.format == Format::Float { 0 } else { self.row_len() }
+    }
+
     /// The floats that this many columns pack to.
     #[inline]
     pub fn len_of(&self, columns: usize) -> usize {

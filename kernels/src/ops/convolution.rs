@@ -44,7 +44,7 @@ impl Convolution {
         let level = context.level;
         let blocks = count.div_ceil(most_rows(layer.depth));
         let [patches, quantized, products] =
-            [layer.depth, layer.quantized_len(), layer.pitch()].map(|len| count.div_ceil(blocks) * len);
+            [layer.depth, layer.packing.quantized_len(), layer.pitch()].map(|len| count.div_ceil(blocks) * len);
         let scratch = [patches, quantized, products, tail.spare(layer.pitch().max(STRIP))];
         share(context.threads, workers, blocks * groups, scratch, |tasks, [patches, quantized, products, spare]| {
             for (range, group) in tasks.map(|task| (part_of(count, blocks, task / groups), task % groups)) {

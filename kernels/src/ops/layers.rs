@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     Result,
-    math::{self, Columns, Finish, Format, Level, Packing, Pictures, Rows, Wanted},
+    math::{self, Columns, Finish, Level, Packing, Pictures, Rows, Wanted},
 };
 
 /// A task's rows stay in the cache while the weights go by, once.
@@ -107,14 +107,9 @@ impl Layer {
         self.panels() * self.packing.width()
     }
 
-    /// The room for one quantized row.
-    pub fn quantized_len(&self) -> usize {
-        if self.packing.format == Format::Float { 0 } else { self.packing.row_len() }
-    }
-
     /// Gives `floats` in the layer's format, which may take `room`.
     pub fn convert<'a>(&self, floats: Rows<'a>, room: &'a mut [f32]) -> Rows<'a> {
-        let stride @ 1.. = self.quantized_len() else { return floats };
+        let stride @ 1.. = self.packing.quantized_len() else { return floats };
         math::quantize_rows(&self.packing, floats.words, self.depth, floats.stride, &mut room[..floats.count * stride]);
         Rows { words: room, stride, ..floats }
     }
@@ -174,6 +169,10 @@ impl Layers {
         self.hidden.first().unwrap_or(&self.last)
     }
 
+    pub fn all(&self) -> impl Iterator<Item = &Layer> {
+        self.hidden.iter().chain([&self.last])
+    }
+
     /// Cuts the work into blocks of rows and groups of columns, in a number that the workers can share evenly. Where
     /// the rows are few, they share the columns, and each reads only its part of the weights.
     fn split(&self, rows: usize, most_rows: usize, workers: usize) -> (usize, usize) {
@@ -193,12 +192,12 @@ impl Layers {
             Left::Patches(pictures) => (pictures.outputs(), self.first().depth),
             Left::Made { count, .. } => (count, self.first().depth.next_multiple_of(level.lanes())),
         };
-        let (last, layers) = (self.last.ready(context.inputs)?, || self.hidden.iter().chain([&self.last]));
+        let last = self.last.ready(context.inputs)?;
         let mut hidden = SmallVec::<_, 4>::new();
         for layer in &self.hidden {
             hidden.push((layer.ready(context.inputs)?, layer.tail.bind_closed(context.level)?));
         }
-        let weights: usize = layers().map(|layer| layer.depth * layer.pitch()).sum();
+        let weights: usize = self.all().map(|layer| layer.depth * layer.pitch()).sum();
         let workers = context.threads.worth(weights.saturating_mul(count + READING));
 
         let (panels, (blocks, groups)) = (self.last.panels(), self.split(count, most_rows(patch), workers));
@@ -209,7 +208,7 @@ impl Layers {
         let strip = widest.max(STRIP).min(height * widest);
         let spare = hidden.iter().fold(tail.spare(strip), |most, (_, tail)| most.max(tail.spare(strip)));
         let spare = spare.max(if let Left::Made { chain, .. } = left { chain.spare(patch.max(STRIP)) } else { 0 });
-        let quantized = layers().map(Layer::quantized_len).max().unwrap_or(0);
+        let quantized = self.all().map(|layer| layer.packing.quantized_len()).max().unwrap_or(0);
         let between = height * widest_hidden;
         let scratch = [spare, height * patch, height * quantized, height * widest, between, between];
         share(

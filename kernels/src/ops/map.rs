@@ -74,7 +74,7 @@ pub fn with_tail(
         return kernel(&tail, &(context.output)(&whole)?);
     }
     // The tail's other inputs are larger than the result, or cut across its rows.
-    let (mut head, nothing) = (zeros(count(shape))?, Program::default());
-    kernel(&nothing.bind_closed(context.level)?, &Output::new(&mut head))?;
+    let mut head = zeros(count(shape))?;
+    kernel(&Bound::nothing(context.level), &Output::new(&mut head))?;
     run(context, Some(&Tensor { shape, data: Data::Floats(&head) }), program)
 }

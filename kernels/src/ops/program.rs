@@ -151,19 +151,22 @@ impl Program {
 }
 
 impl<'a> Bound<'a> {
+    /// One that leaves its head as it is.
+    #[inline]
+    pub fn nothing(level: Level) -> Self {
+        static NOTHING: Program =
+            Program { instructions: Vec::new(), inputs: Vec::new(), least_rank: 0, spare_registers: 0 };
+        Self { program: &NOTHING, level, inputs: SmallVec::new() }
+    }
+
     /// Gives what it keeps its head between, if that is all that it does, and the rest of it. Kernels do that much in
     /// their registers, since it is the commonest tail, and the shallowest products would feel a pass.
     #[inline]
     pub fn without_limits(&'a self) -> (Option<[f32; 2]>, Cow<'a, Self>) {
-        static NOTHING: Program =
-            Program { instructions: Vec::new(), inputs: Vec::new(), least_rank: 0, spare_registers: 0 };
         if let [Instruction::Call(_, Function::Clamp, arguments)] = &self.program.instructions[..]
             && let [Argument::Register(0), Argument::Constant(least), Argument::Constant(most)] = **arguments
         {
-            return (
-                Some([least[0], most[0]]),
-                Cow::Owned(Self { program: &NOTHING, level: self.level, inputs: SmallVec::new() }),
-            );
+            return (Some([least[0], most[0]]), Cow::Owned(Self::nothing(self.level)));
         }
         (None, Cow::Borrowed(self))
     }

@@ -54,13 +54,18 @@ impl Sketch {
         (0..2).find(|&side| terms[side] == Term::Constant(constant)).map(|side| terms[1 - side])
     }
 
+    /// What is divided by `divisor`, or multiplied by its reciprocal.
+    fn over(&self, result: Term, divisor: f32) -> Option<Term> {
+        let quotient = self.terms_of(result, Function::Div).filter(|terms| terms[1] == Term::Constant(divisor));
+        quotient.map(|terms| terms[0]).or(self.beside(result, Function::Mul, divisor.recip()))
+    }
+
     /// Finds x in the product of x, 0.5 and 1 + erf(x / √2). One pass does that in half the time of five.
     fn as_gelu(&self, result: Term) -> Option<Term> {
         let outer = self.terms_of(result, Function::Mul)?;
         let from_erf = |sum: Term| {
             let scaled = self.terms_of(self.beside(sum, Function::Add, 1.0)?, Function::Erf)?[0];
-            let quotient = self.terms_of(scaled, Function::Div).filter(|terms| terms[1] == Term::Constant(SQRT_2));
-            quotient.map(|terms| terms[0]).or(self.beside(scaled, Function::Mul, SQRT_2.recip()))
+            self.over(scaled, SQRT_2)
         };
         (0..2).find_map(|side| {
             let inner = self.terms_of(outer[side], Function::Mul)?;
@@ -73,10 +78,7 @@ impl Sketch {
 
     /// Finds x times its sigmoid, or times its hard sigmoid. That may be spelt with a clamp of x + 3, and a sixth.
     fn as_gate(&self, result: Term) -> Option<(Function, SmallVec<Term, 3>)> {
-        let sixfold = |term| {
-            let quotient = self.terms_of(term, Function::Div).filter(|terms| terms[1] == Term::Constant(6.0));
-            quotient.map(|terms| terms[0]).or(self.beside(term, Function::Mul, 1.0 / 6.0))
-        };
+        let sixfold = |term| self.over(term, 6.0);
         let factors = self.terms_of(sixfold(result).unwrap_or(result), Function::Mul)?;
         [[factors[0], factors[1]], [factors[1], factors[0]]].into_iter().find_map(|[x, gate]| {
             let of_x = |function| self.terms_of(gate, function).filter(|terms| terms[0] == x);

@@ -60,7 +60,7 @@ impl Transposed {
         let (blocks, bands) = (cells.div_ceil(most_rows(layer.depth)), layer.width.div_ceil(BAND));
         let (pitch, line) = (layer.width.min(BAND).next_multiple_of(level.lanes()), axes[1].stride * width);
         let [patches, quantized, products] =
-            [layer.depth, layer.quantized_len(), pitch].map(|len| cells.div_ceil(blocks.max(1)) * len);
+            [layer.depth, layer.packing.quantized_len(), pitch].map(|len| cells.div_ceil(blocks.max(1)) * len);
         let cut = Cut { line, kept: left * width..(left + pixels) * width };
         let scratch = [patches, quantized, products, tail.spare(products)];
         share(context.threads, workers, blocks * bands, scratch, |tasks, [patches, quantized, products, spare]| {

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     Result,
-    math::{self, BAND, Columns, Format, MOST_POINTS, Method, Packing, Pictures, Rows},
+    math::{self, BAND, Columns, MOST_POINTS, Method, Packing, Pictures, Rows},
 };
 
 /// A task's tiles, at all the points, take about this many floats.
@@ -68,7 +68,7 @@ impl Winograd {
         let height = stretches.div_ceil(blocks) * dilation;
 
         let pitch = width.min(BAND).next_multiple_of(level.lanes());
-        let row_len = if packing.format == Format::Float { 0 } else { packing.row_len() };
+        let row_len = packing.quantized_len();
         // A step of an odd number of lines keeps the points out of each other's places in the cache.
         let [given_step, made_step] = [channels, pitch].map(|len| (height * len).next_multiple_of(32) + 16);
         let together = (STRIP / (size[0] * size[1] * dilation * pitch)).max(1);

@@ -39,7 +39,7 @@ pub fn fill(constants: &[(&Request, u128, Range<usize>)], len: usize, threads: &
                 let (data, rows, columns) = (cast(bytes)?, request.shape[0], request.shape[1..].iter().product());
                 let matrix = match transposed {
                     true => Matrix { data, rows: columns, columns: rows, row_stride: 1, column_stride: columns },
-                    false => Matrix { data, rows, columns, row_stride: columns, column_stride: 1 },
+                    false => Matrix::dense(data, [rows, columns], columns),
                 };
                 let panels = matrix.columns.div_ceil(packing.width());
                 for first in (0..panels).step_by(PANELS) {
