@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import json
-import statistics
 import subprocess
 import sys
 from pathlib import Path
@@ -14,26 +13,18 @@ import corten
 import peer
 from exported import CONVOLUTIONAL, OTHER_NETWORKS
 from harness import Figure, heading, row, take_turns, verdict
-from speedups import PRECISIONS, RIVALS, Result, first_output, table
-
-# These magnify any rounding, so they are judged by the text read and the sound made.
-MAGNIFIERS = ("Piper", "PP-OCR detection")
+from real_models import MAGNIFIERS
+from speedups import PRECISIONS, RIVALS, Result, against_targets, first_output, table
 
 
 def targets(results: dict[str, Result], others: list[Result]) -> None:
     heading("Convolutional models against the targets", "precision", "figure", "value", "target")
-    mean = statistics.geometric_mean
     for name, wanted_mean, least, over_rival, most_error in [
         ("highest", 1.8, 1.15, 1.0, 2e-5),
         ("high", 2.5, 1.8, 1.2, 1e-3),
         ("medium", 0, 1.8, 0, 0),
     ]:
-        speeds, rival = [it.speed_up(name) for it in results.values()], RIVALS[name]
-        row(name, "geometric mean", *verdict(mean(speeds), wanted_mean))
-        row(name, "least", *verdict(min(speeds), least))
-        if leads := [it.speed_up(name, rival) for it in results.values() if rival in it.times]:
-            how, pick = ("least", min) if name == "highest" else ("mean", mean)
-            row(name, f"{how} over {rival}", *verdict(pick(leads), over_rival))
+        against_targets(results.values(), name, wanted_mean, least, over_rival)
         if most_error:
             judged = [it for model, it in results.items() if not model.startswith(MAGNIFIERS)]
             worst = max(it.errors[name] for it in judged) / most_error

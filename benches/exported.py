@@ -27,6 +27,11 @@ class Case:
     picture: tuple[int, int] = (224, 224)
 
     @property
+    def most_error(self) -> float:
+        """Past this, a default session is wrong. Untrained, Inception magnifies rounding."""
+        return 2e-4 if self.file.startswith("inception") else 1e-4
+
+    @property
     def path(self) -> Path:
         return FOLDER / self.file if "/" in self.file else real_models.path(self.file)
 

@@ -1,7 +1,6 @@
 """Transformers at each precision, against their targets."""
 
 import logging
-import statistics
 
 import onnx
 
@@ -10,24 +9,18 @@ import peer
 import real_models
 from exported import DECODING, OTHERS, TARGETED
 from harness import SPEED_COLUMNS, heading, per_call, row, verdict, versus
-from speedups import RIVALS, Result, engine, first_output, table
+from speedups import RIVALS, Result, against_targets, engine, first_output, table
 
 
 def targets(results: list[Result], decoding: Result) -> None:
     heading("Against the targets", "precision", "figure", "value", "target")
-    mean = statistics.geometric_mean
     for name, wanted_mean, least, over_rival, step, most_error in [
         ("highest", 1.4, 1.1, 1.0, 1.0, 2e-5),
         ("high", 2.5, 1.9, 1.2, 1.7, 1e-3),
         ("medium", 3.6, 2.8, 1.5, 2.8, None),
     ]:
-        speeds, rival = [result.speed_up(name) for result in results], RIVALS[name]
-        row(name, "geometric mean", *verdict(mean(speeds), wanted_mean))
-        row(name, "least", *verdict(min(speeds), least))
-        if rival in results[0].times:
-            how, pick = ("least", min) if name == "highest" else ("mean", mean)
-            leads = [result.speed_up(name, over=rival) for result in results]
-            row(name, f"{how} over {rival}", *verdict(pick(leads), over_rival))
+        against_targets(results, name, wanted_mean, least, over_rival)
+        rival = RIVALS[name]
         worst = max(it.errors[name] / (most_error or it.errors[rival]) for it in results)
         share = f"largest error, as a share of {most_error or rival}"
         row(name, share, *verdict(worst, 1 if most_error else 0.5, at_most=True))

@@ -4,9 +4,10 @@ import functools
 import json
 import math
 import os
+import statistics
 import subprocess
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ import numpy as np
 import corten
 import peer
 from exported import FOLDER, Case, Inputs
-from harness import ROUNDS, Figure, built, heading, per_call, race, row
+from harness import ROUNDS, Figure, built, heading, per_call, race, row, verdict
 
 PRECISIONS = ("highest", "high", "medium")
 RIVALS = {"highest": "OpenVINO f32", "high": "OpenVINO bf16", "medium": "quantize_dynamic"}
@@ -119,7 +120,7 @@ def measure(case: Case, rivals: Sequence[str]) -> Result:
         runs["quantize_dynamic"] = engine(quantized(path), inputs)
     expected = runs["onnxruntime"]()
     errors = {name: error(run(), expected) for name, run in runs.items()}
-    assert errors["highest"] < 2e-4, errors
+    assert errors["highest"] < case.most_error, errors
     times = race({name: per_call(run, least=1) for name, run in runs.items()}, 2 * ROUNDS)
     return Result(times, errors, operations(path, inputs))
 
@@ -136,6 +137,19 @@ def table(title: str, cases: Mapping[str, Case], rivals: Sequence[str] = ()) -> 
         cells = times["onnxruntime"].show(1e3), f"{limit:.2f}", f"{share:.0%}"
         row(name, *cells, *map(result.cell, names))
     return results
+
+
+def against_targets(
+    results: Collection[Result], name: str, wanted_mean: float, least: float, over_rival: float
+) -> None:
+    """Print how the speed-ups at one precision stand."""
+    mean, rival = statistics.geometric_mean, RIVALS[name]
+    speeds = [result.speed_up(name) for result in results]
+    row(name, "geometric mean", *verdict(mean(speeds), wanted_mean))
+    row(name, "least", *verdict(min(speeds), least))
+    if leads := [result.speed_up(name, rival) for result in results if rival in result.times]:
+        how, pick = ("least", min) if name == "highest" else ("mean", mean)
+        row(name, f"{how} over {rival}", *verdict(pick(leads), over_rival))
 
 
 @functools.cache

@@ -28,6 +28,8 @@ ON_THE_HUB = {
 NAMES = [*ON_THE_HUB, *IN_WHEELS]
 # Only a benchmark needs this one.
 ON_THE_HUB["Piper high"] = ("rhasspy/piper-voices", "en/en_GB/cori/high/en_GB-cori-high.onnx")
+# These magnify any rounding, so they are also judged by the text read and the sound made.
+MAGNIFIERS = ("Piper", "PP-OCR detection")
 PAD = {"input_ids": 0, "attention_mask": 0, "token_type_ids": 0}
 SILERO = {"axes": {"state": 1, "stateN": 1, "sr": None}, "state": {"stateN": "state"}}
 
@@ -72,8 +74,8 @@ def tokens(length, rows=1, seed=0):
 
 
 def rounding(name):
-    """How far corten's kernels may be from the engine's. Two of the models magnify any rounding."""
-    return 2e-4 if name in ("Piper", "PP-OCR detection") else 2e-5
+    """How far corten's kernels may be from the engine's."""
+    return 2e-4 if name in MAGNIFIERS else 2e-5
 
 
 def phonemes(length):
